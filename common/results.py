@@ -1,0 +1,129 @@
+"""What a check leaves behind: a row for the store, and messages for the scheduler's feed."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Status = Literal["success", "degraded", "error"]
+Outcome = Literal["success", "degraded", "error", "missed", "refused", "invalid"]
+Trigger = Literal["cron", "api", "preflight"]
+"""On schedule, on demand, or a rehearsal that touches no target. Only `cron` counts in history."""
+
+FEED = "feed"
+"""The data source name under which the scheduler's `/v0/events` takes a checker's feed."""
+
+
+def check_id(monitor_id: str, region: str, cron_timestamp: int) -> str:
+    return f"{cron_timestamp}/{region}/{monitor_id}"
+
+
+class Row(Struct, rename="camel", kw_only=True, gc=False):
+    id: str
+    monitor_id: str
+    workspace_id: str = ""
+    region: str
+    job_type: str
+    url: str
+    method: str = ""
+    trigger: str = "cron"
+    cron_timestamp: int
+    timestamp: int
+    request_status: Status
+    error: int
+    status_code: int | None = None
+    message: str | None = None
+    latency: int = 0
+    latency_us: int | None = None
+    """None when the target gave no answer, which keeps the row out of percentiles."""
+    dns_us: int | None = None
+    connect_us: int | None = None
+    tls_us: int | None = None
+    ttfb_us: int | None = None
+    transfer_us: int | None = None
+    self_delay_us: int | None = None
+    timing: str | None = None
+    headers: str | None = None
+    assertions: str | None = None
+    """A JSON list of {kind, key, compare, target, actual, passed}."""
+    body: str | None = None
+    records: str | None = None
+    """A JSON object from record type to values, for DNS checks."""
+    address: str | None = None
+    certificate_expires: int | None = None
+    certificate_subject: str | None = None
+    certificate_issuer: str | None = None
+    attempts: int = 1
+
+
+class Verdict(Struct, array_like=True, tag="v", omit_defaults=True, gc=False):
+    """How one scheduled check ended."""
+
+    monitor_id: str
+    region: str
+    cron_timestamp: int
+    outcome: Outcome
+    timestamp: int
+    """When it started, or was given up."""
+    lateness: int = 0
+    latency_us: int | None = None
+    self_delay_us: int | None = None
+    message: str = ""
+
+
+class Answer(Struct, array_like=True, tag="a"):
+    """The result of a check that the scheduler asked for by ticket."""
+
+    ticket: str
+    region: str
+    row: Row | None
+    problem: str = ""
+    """Why the check did not run, when there is no row."""
+
+
+class Receipt(Struct, array_like=True, tag="r"):
+    """A rehearsed pack whose rows have all been written."""
+
+    ticket: str
+    topic: str
+    checks: int
+    lateness: int
+    attempt: int
+
+
+class DeadLetter(Struct, array_like=True, tag="d"):
+    """A message that could not be processed. `data` may hold secrets, and is never shown."""
+
+    topic: str
+    reason: str
+    data: bytes
+
+
+class SinkHealth(Struct, rename="camel", kw_only=True):
+    """The counters run from the checker's start."""
+
+    written: int = 0
+    rejected: int = 0
+    requests: int = 0
+    throttled: int = 0
+    buffered: int = 0
+    buffered_bytes: int = 0
+    failing_since: int | None = None
+    problem: str = ""
+
+
+class Heartbeat(Struct, array_like=True, tag="h"):
+    checker_id: str
+    region: str
+    sent_at: int
+    transports: dict[str, str]
+    """For each transport that the checker pulls from, what is wrong with it, or an empty string."""
+    sink: SinkHealth
+    sleeping: int
+    active: int
+    nacks: int
+    simulated: bool = False
+    leaving: bool = False
+
+
+FeedItem = Verdict | Answer | Receipt | DeadLetter | Heartbeat
+Json = dict[str, Any]

@@ -1,0 +1,38 @@
+"""Settings that several parts share. The command line fills them from flags and the environment."""
+
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
+
+
+@dataclass(frozen=True)
+class QueueSettings:
+    gcp_project_id: str = ""
+    pubsub_emulator_host: str = ""
+    gcp_project_number: str = ""
+    """Names Pub/Sub's service account in the dead-letter grants."""
+    nats_url: str = field(default="", repr=False)
+    cloudtasks_location: str = ""
+    cloudtasks_emulator_host: str = ""
+    checker_url: str = ""
+    """Where Cloud Tasks pushes: a URL, with optional overrides by region or host, as in
+    `https://a.example,koyeb=https://b.example,railway_us-west2=https://c.example`."""
+    cron_secret: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    allow_private: bool | tuple[IPv4Network | IPv6Network, ...] = False
+    ca_file: str = ""
+    """Empty for the system's trust store."""
+    dns_servers: tuple[str, ...] = ()
+    """Each an address with an optional port. Empty for the system's resolvers."""
+
+
+@dataclass(frozen=True)
+class TinybirdSettings:
+    url: str = "https://api.tinybird.co"
+    token: str = field(default="", repr=False)
+    """May append. Without it, rows go to the scheduler."""
+    read_token: str = field(default="", repr=False)
+    """May query. Without it, history is read from the scheduler's SQLite."""
+    datasource: str = "farcheck_checks"

@@ -1,0 +1,83 @@
+"""The seam between farcheck and a queue. Adapters raise only Unavailable and BadInput."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+DEAD_LETTER_TOPIC = "checker-dead-letters"
+MAX_DELIVERY_ATTEMPTS = 5
+PUSH_PATH = "/checker/pack"
+"""Where a push transport POSTs a message. The `topic` query parameter says which topic it is from."""
+
+
+def topic_name(region: str, *, half_minute: bool = False) -> str:
+    return f"checker-{region}-30s" if half_minute else f"checker-{region}"
+
+
+def region_topics(region: str) -> list[str]:
+    return [topic_name(region), topic_name(region, half_minute=True)]
+
+
+class Message(NamedTuple):
+    data: bytes
+    key: str
+    """The same whenever the same message is published again, for queues that can drop a repeat."""
+    due: int
+    """When its first check starts. A queue that can delay delivery delivers shortly before."""
+
+
+class Delivery(Protocol):
+    """A message on loan. Its lease is extended until it is settled, by one call of `ack` or `nack`."""
+
+    topic: str
+    """The topic it was published to. For a dead letter, the topic it was first published to."""
+    data: bytes
+    attempt: int
+    """From 1."""
+    reason: str
+    """Why a dead letter is one. Empty for any other message."""
+
+    def ack(self) -> None: ...
+
+    def nack(self, *, at_once: bool = False) -> None:
+        """Hand it back, to be redelivered after a back-off, or at once for a worker that is leaving.
+
+        One that fails on its last attempt becomes a dead letter.
+        """
+
+    async def set_aside(self, data: bytes, reason: str) -> None:
+        """Store `data`, all or part of this message, as a dead letter. This does not settle it."""
+
+
+class Inbox(Protocol):
+    def accept(self, delivery: Delivery) -> None:
+        """Take charge of a delivery. Never blocks and never raises."""
+
+    async def room(self) -> None:
+        """Return once more messages are welcome."""
+
+
+class Consumer(Protocol):
+    async def run(self, inbox: Inbox) -> None:
+        """Feed the inbox and keep its leases, riding out any outage, until `close` is called."""
+
+    async def stop_pulling(self) -> None:
+        """Take nothing more. Deliveries on loan keep their leases and can still be settled."""
+
+    async def close(self) -> None:
+        """Send the acks and nacks that are waiting, within a few seconds, and end `run`."""
+
+    def problem(self) -> str:
+        """Why pulling is not working, including "not connected yet", or an empty string."""
+
+
+class Transport(Protocol):
+    async def publish(self, region: str, topic: str, messages: Sequence[Message]) -> None:
+        """Return once the queue holds every message. The caller bounds the time, and retries."""
+
+    def consumer(self, topics: Sequence[str]) -> Consumer:
+        """A consumer of these topics, which may be just DEAD_LETTER_TOPIC."""
+
+    async def provision(self, regions: Sequence[str], *, dry_run: bool = False) -> list[str]:
+        """Create or update what these regions need. Returns a line for each resource."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Plans and publishes checks, and turns their verdicts into accounts, alerts and pages."""
