@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from common.spec import Spec
 from scheduler.calendars import Schedule
 from scheduler.config.channels import Channel
+from scheduler.config.files import Stamp
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,8 @@ class Config:
     heartbeat_url: str = field(default="", repr=False)
     status_title: str = "Status"
     warnings: tuple[str, ...] = ()
+    stamps: Mapping[Path, Stamp] = field(default_factory=dict, compare=False, repr=False)
+    """The files it was read from, as they were then."""
 
     @property
     def regions(self) -> list[str]:

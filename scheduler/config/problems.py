@@ -1,0 +1,77 @@
+"""What is wrong with a monitor file, and where."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from common.errors import BadInput
+
+MAX_PROBLEMS = 1000
+_MAX_COMPARED = 1000
+_MAX_LISTED = 12
+
+
+class Problem(Struct, frozen=True, order=True):
+    file: str
+    line: int
+    """0 if the problem is with the file as a whole."""
+    key: str
+    """The path to the value, such as `monitors.shop.request.url`."""
+    message: str
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return printable(": ".join(part for part in (place, self.key, self.message) if part))
+
+
+class InvalidConfig(BadInput):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Report:
+    """Collects problems, so that one run shows them all."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        """Includes repeats, so that a reader can tell whether a part it has just read was sound."""
+        self.warnings: list[str] = []
+        self._problems: dict[object, Problem] = {}
+
+    def add(self, problem: Problem) -> None:
+        self.count += 1
+        # A mistake under an anchor is met again through each alias, by another path.
+        self._problems.setdefault(
+            (problem.file, problem.line, problem.key.rpartition(".")[2], problem.message), problem
+        )
+        if len(self._problems) >= MAX_PROBLEMS:
+            enough = Problem("", 0, "", f"stopped after {MAX_PROBLEMS} problems")
+            raise InvalidConfig([*sorted(self._problems.values()), enough])
+
+    def raise_any(self) -> None:
+        if self._problems:
+            raise InvalidConfig(sorted(self._problems.values()))
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def closest(word: str, choices: Collection[str]) -> str | None:
+    if len(choices) > _MAX_COMPARED:
+        return None
+    folded = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word[:200].lower(), folded, n=1, cutoff=0.7)
+    return folded[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    """The end of a sentence that says `word` is unknown."""
+    if match := closest(word, choices):
+        return f"; did you mean {match}?"
+    return f"; expected one of {', '.join(choices)}" if 0 < len(choices) <= _MAX_LISTED else ""

@@ -1,0 +1,145 @@
+"""What a piece of text means. Each function takes the text of one value and raises Refused."""
+
+import base64
+import re
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+from common.clock import DAY, MINUTE, SECOND, format_duration, parse_duration
+from common.transports.base import DEAD_LETTER_TOPIC, topic_name
+from scheduler.config.problems import suggest
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_MAX_TOPIC = 255
+MAX_ID = 200
+
+
+class Refused(Exception):
+    """The rest of a sentence that starts with the value. It never holds the value, which may be secret."""
+
+
+def boolean(text: str) -> bool:
+    try:
+        return _BOOLEANS[text.strip().lower()]
+    except KeyError:
+        raise Refused("is neither true nor false") from None
+
+
+def whole(low: int, high: int, hint: str = "") -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        digits = text.strip().removesuffix(".0")
+        if not (digits.isdecimal() and len(digits) < 10 and low <= int(digits) <= high):
+            raise Refused(f"is not a whole number from {low} to {high}{hint}")
+        return int(digits)
+
+    return convert
+
+
+@lru_cache(maxsize=1024)
+def _milliseconds(text: str) -> int:
+    try:
+        return parse_duration(text[:100])
+    except ValueError:
+        raise Refused("is not a duration; write it like 500ms, 10s, 5m or 1h") from None
+
+
+def duration(low: int, high: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not low <= (ms := _milliseconds(text)) <= high:
+            hint = "; a bare number is milliseconds" if text.isdecimal() else ""
+            raise Refused(f"is not from {format_duration(low)} to {format_duration(high)}{hint}")
+        return ms
+
+    return convert
+
+
+def frequency(text: str) -> int:
+    ms = _milliseconds(text)
+    if ms != 30 * SECOND and (ms % MINUTE or not MINUTE <= ms <= DAY):
+        raise Refused("is not a frequency; use 30s, or whole minutes from 1m to 24h")
+    return ms
+
+
+def _fold(word: str) -> str:
+    return word.strip().lower().replace("_", "").replace("-", "")
+
+
+def choice(what: str, choices: Collection[str]) -> Callable[[str], Any]:
+    """One of some fixed words, in whatever case."""
+    folded = {_fold(word): word for word in choices}
+
+    def convert(text: str) -> str:
+        if word := folded.get(text) or folded.get(_fold(text)):
+            return word
+        raise Refused(f"is not {what}{suggest(text, choices)}")
+
+    return convert
+
+
+def reference(what: str, names: Collection[str]) -> Callable[[str], str]:
+    """The name of something that the files define."""
+
+    def convert(text: str) -> str:
+        if text not in names:
+            raise Refused(f"is not a {what}{suggest(text, names) if names else '; none is defined'}")
+        return text
+
+    return convert
+
+
+def paragraph(text: str) -> str:
+    if _CONTROL.search(text):
+        raise Refused("holds a control character")
+    if len(text) > 10_000:
+        raise Refused("is longer than 10000 characters")
+    return text.strip()
+
+
+def label(text: str) -> str:
+    """One line of text for people."""
+    if len(text) > 500:
+        raise Refused("is longer than 500 characters")
+    return " ".join(paragraph(text).split())
+
+
+def identifier(text: str) -> str:
+    """A name that goes into URLs, pages and logs."""
+    if not text.isprintable():
+        raise Refused("holds a control or invisible character")
+    if not text.strip(" .") or len(text) > MAX_ID:
+        raise Refused(f"must be 1 to {MAX_ID} characters, and not only dots or spaces")
+    return str(text)
+
+
+@lru_cache(maxsize=1024)
+def region(text: str) -> str:
+    name = text.strip()
+    if not re.fullmatch(r"[\w.~+%-]+", name, re.ASCII):
+        raise Refused("is not a region name; use letters, digits and - _ . ~ + %")
+    if len(topic_name(name, half_minute=True)) > _MAX_TOPIC:
+        raise Refused("is too long to be part of a topic's name")
+    if name == "all":
+        raise Refused("is reserved for `check --region all`; list the regions by name")
+    if topic_name(name) == DEAD_LETTER_TOPIC or name.endswith("-30s"):
+        raise Refused(f"cannot be a region, because the topic {topic_name('<name>')} would have another use")
+    return name
+
+
+def web_url(text: str) -> str:
+    try:
+        parts = urlsplit(text.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return text.strip()
+    except ValueError:
+        pass
+    raise Refused("is not an http:// or https:// URL")
+
+
+def binary(text: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise Refused("is not base64") from None
