@@ -10,6 +10,8 @@ class QueueSettings:
     pubsub_emulator_host: str = ""
     gcp_project_number: str = ""
     """Names Pub/Sub's service account in the dead-letter grants."""
+    gcp_credentials_json: str = field(default="", repr=False)
+    """A service account's key. Empty for Google's application default credentials."""
     nats_url: str = field(default="", repr=False)
     cloudtasks_location: str = ""
     cloudtasks_emulator_host: str = ""
@@ -17,6 +19,10 @@ class QueueSettings:
     """Where Cloud Tasks pushes: a URL, with optional overrides by region or host, as in
     `https://a.example,koyeb=https://b.example,railway_us-west2=https://c.example`."""
     cron_secret: str = field(default="", repr=False)
+    lease_seconds: int = 15
+    """How long a dead consumer's messages stay away."""
+    retry_seconds: float = 1
+    """The back-off after a message's first failure. It doubles, up to ten times this."""
 
 
 @dataclass(frozen=True)

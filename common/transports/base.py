@@ -25,6 +25,13 @@ class Message(NamedTuple):
     """When its first check starts. A queue that can delay delivery delivers shortly before."""
 
 
+class DeadLetter(NamedTuple):
+    topic: str
+    """The topic it was first published to."""
+    data: bytes
+    reason: str
+
+
 class Delivery(Protocol):
     """A message on loan. Its lease is extended until it is settled, by one call of `ack` or `nack`."""
 
@@ -41,11 +48,14 @@ class Delivery(Protocol):
     def nack(self, *, at_once: bool = False) -> None:
         """Hand it back, to be redelivered after a back-off, or at once for a worker that is leaving.
 
-        One that fails on its last attempt becomes a dead letter.
+        One that fails on its last attempt becomes a dead letter. Leaving is not failing.
         """
 
     async def set_aside(self, data: bytes, reason: str) -> None:
-        """Store `data`, all or part of this message, as a dead letter. This does not settle it."""
+        """Store `data`, all or part of this message, as a dead letter. This does not settle it.
+
+        Raises Unavailable if it could not be stored.
+        """
 
 
 class Inbox(Protocol):

@@ -1,0 +1,153 @@
+"""Keeps a consumer's messages on loan, and tells the broker in batches what became of them."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import count
+from typing import Protocol
+
+from common.errors import Unavailable
+from common.transports.base import DeadLetter
+from common.transports.loans import EXHAUSTED, Loan, Outcome, Received, backoff
+
+log = logging.getLogger(__name__)
+
+MAX_BATCH = 1000
+LINGER = 0.02
+"""Seconds that an ack waits for company."""
+FIRST_PAUSE = 0.25
+"""Seconds before a failed call to the broker is made again."""
+RENEWALS_PER_LEASE = 3
+"""So that a lease survives one lost renewal."""
+
+
+class Broker(Protocol):
+    """One consumer's line to a queue. Every call ends in bounded time or raises Unavailable."""
+
+    async def check(self, topic: str) -> None:
+        """Return if the topic can be pulled from."""
+
+    async def receive(self, topic: str, limit: int, *, wait: bool) -> Sequence[Received]:
+        """Up to `limit` messages, or none. With `wait`, idle cheaply for a long while until one comes."""
+
+    async def extend(self, topic: str, loans: Sequence[Loan]) -> None: ...
+
+    async def ack(self, topic: str, loans: Sequence[Loan]) -> None: ...
+
+    async def retry(self, topic: str, loans: Sequence[Loan]) -> None:
+        """Have them redelivered after a back-off, which spends an attempt."""
+
+    async def requeue(self, topic: str, loans: Sequence[Loan]) -> None:
+        """Publish a copy of each."""
+
+    async def bury(self, letter: DeadLetter) -> None: ...
+
+    def abandon(self, loans: Sequence[Loan]) -> None:
+        """The consumer has ended with these unsettled. A real broker finds out when their leases lapse."""
+
+
+Call = Callable[[str, Sequence[Loan]], Awaitable[None]]
+
+
+class Leases:
+    def __init__(self, broker: Broker, lease_seconds: float) -> None:
+        self._broker = broker
+        self._lease_seconds = lease_seconds
+        # Dicts serve as ordered sets, so that a seeded simulation repeats exactly.
+        self._held: dict[Loan, None] = {}
+        self._unsent: dict[Outcome, dict[Loan, None]] = {outcome: {} for outcome in Outcome}
+        self._holding = asyncio.Event()
+        self._settled = asyncio.Event()
+        self._all_sent = asyncio.Event()
+        self._all_sent.set()
+
+    def hold(self, source: str, received: Received) -> Loan:
+        loan = Loan(source, received, self._settle, self._broker.bury)
+        self._held[loan] = None
+        self._holding.set()
+        return loan
+
+    async def flushed(self) -> None:
+        await self._all_sent.wait()
+
+    def abandon(self) -> None:
+        self._broker.abandon(list(self._held))
+        self._held.clear()
+
+    async def keep_renewing(self) -> None:
+        while await self._holding.wait():
+            await asyncio.sleep(self._lease_seconds / RENEWALS_PER_LEASE)
+            await self._send(self._broker.extend, list(self._held))
+            if not self._held:
+                self._holding.clear()
+
+    async def keep_settling(self) -> None:
+        while await self._settled.wait():
+            await asyncio.sleep(LINGER)
+            self._settled.clear()
+            for failures in count(1):
+                if await self._flush():
+                    break
+                await asyncio.sleep(backoff(FIRST_PAUSE, failures))
+            if not any(self._unsent.values()):
+                self._all_sent.set()
+
+    def _settle(self, loan: Loan, outcome: Outcome) -> None:
+        self._unsent[outcome][loan] = None
+        self._all_sent.clear()
+        self._settled.set()
+
+    async def _flush(self) -> bool:
+        """Send what is waiting, and say whether the broker took it all."""
+        # A nack spends an attempt and waits out the back-off, so work that has not failed goes back as a
+        # fresh copy. The original is acked only once the copy, or the dead letter, is safe.
+        await asyncio.gather(
+            self._replace(Outcome.HANDED_BACK, self._broker.requeue), self._replace(Outcome.DEAD, self._bury)
+        )
+        return all(
+            await asyncio.gather(
+                self._finish(Outcome.DONE, self._broker.ack), self._finish(Outcome.RETRY, self._broker.retry)
+            )
+        )
+
+    async def _replace(self, outcome: Outcome, copy: Call) -> None:
+        loans = list(self._unsent[outcome])
+        copied = set(await self._send(copy, loans))
+        for loan in loans:
+            del self._unsent[outcome][loan]
+            self._unsent[Outcome.DONE if loan in copied else Outcome.RETRY][loan] = None
+
+    async def _finish(self, outcome: Outcome, call: Call) -> bool:
+        loans = list(self._unsent[outcome])
+        sent = await self._send(call, loans)
+        for loan in sent:
+            del self._unsent[outcome][loan], self._held[loan]
+        return len(sent) == len(loans)
+
+    async def _bury(self, _: str, loans: Sequence[Loan]) -> None:
+        for loan in loans:
+            await loan.set_aside(loan.data, EXHAUSTED)
+
+    async def _send(self, call: Call, loans: list[Loan]) -> list[Loan]:
+        """Make the call in batches, side by side. Returns the loans for which it worked."""
+
+        async def send(topic: str, batch: list[Loan]) -> list[Loan]:
+            try:
+                await call(topic, batch)
+            except Unavailable as error:
+                log.warning("the queue did not take word of messages from %s: %s", topic, error)
+                return []
+            return batch
+
+        by_topic = defaultdict(list)
+        for loan in loans:
+            by_topic[loan.source].append(loan)
+        batches = await asyncio.gather(
+            *(
+                send(topic, group[start : start + MAX_BATCH])
+                for topic, group in by_topic.items()
+                for start in range(0, len(group), MAX_BATCH)
+            )
+        )
+        return [loan for batch in batches for loan in batch]

@@ -1,0 +1,74 @@
+"""The consumer for a queue that pushes. The open request is the lease, and its answer the ack or nack."""
+
+import asyncio
+import logging
+
+from common.errors import Unavailable
+from common.transports.base import Inbox
+from common.transports.loans import EXHAUSTED, Bury, Loan, Outcome, Received
+
+log = logging.getLogger(__name__)
+
+ROOM_TIMEOUT = 1.0
+"""Seconds that a message waits for room before it is refused."""
+
+
+class PushConsumer:
+    def __init__(self, set_aside: Bury) -> None:
+        """`set_aside` stores a dead letter, or raises Unavailable."""
+        self._set_aside = set_aside
+        self._inbox: Inbox | None = None
+        self._stopped = False
+        self._open: set[Loan] = set()
+        self._closed = asyncio.Event()
+
+    async def run(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        try:
+            await self._closed.wait()
+        finally:
+            self._stopped = True
+            for loan in self._open:
+                loan.nack(at_once=True)
+
+    async def stop_pulling(self) -> None:
+        self._stopped = True
+
+    async def close(self) -> None:
+        self._stopped = True
+        self._closed.set()
+
+    def problem(self) -> str:
+        return "not connected yet" if self._inbox is None else ""
+
+    async def deliver(self, topic: str, data: bytes, attempt: int) -> bool:
+        """Return True once the message is acked or a dead letter, and False if it should be sent again.
+
+        The sender counts refusals as attempts too, so a high `attempt` alone never makes a dead letter.
+        """
+        if self._inbox is None or not await self._welcome(self._inbox):
+            return False
+        outcomes: asyncio.Queue[Outcome] = asyncio.Queue(1)
+        received = Received(None, topic, data, attempt)
+        loan = Loan(topic, received, lambda _, outcome: outcomes.put_nowait(outcome), self._set_aside)
+        self._open.add(loan)
+        try:
+            self._inbox.accept(loan)
+            outcome = await outcomes.get()
+        finally:
+            self._open.remove(loan)
+        if outcome is Outcome.DEAD:
+            try:
+                await loan.set_aside(data, EXHAUSTED)
+            except Unavailable as error:
+                log.warning("could not store a dead letter from %s: %s", topic, error)
+                return False
+        return outcome in (Outcome.DONE, Outcome.DEAD)
+
+    async def _welcome(self, inbox: Inbox) -> bool:
+        try:
+            async with asyncio.timeout(ROOM_TIMEOUT):
+                await inbox.room()
+        except TimeoutError:
+            return False
+        return not self._stopped
