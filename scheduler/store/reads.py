@@ -1,0 +1,173 @@
+"""History from the row store: whole days from their histograms, and the rest from samples."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+import numpy as np
+import orjson
+
+from common.clock import DAY, HOUR, floor
+from common.results import Row
+from scheduler.store.history import (
+    RECENT_FAILURES,
+    MonitorHistory,
+    ReportLine,
+    Series,
+    Stats,
+    Tally,
+    Uptime,
+    Window,
+)
+from scheduler.store.samples import BIN, MEASURES, SAMPLE, Array, Counts, summarise, unpack
+
+_HEADLINE = ("status", "latency")
+_IN_RANGE = "monitor = :monitor AND start >= :start AND start < :end"
+
+
+def region_numbers(db: Connection) -> dict[str, int]:
+    return dict(db.execute("SELECT name, number FROM regions ORDER BY name"))
+
+
+def hour_blocks(db: Connection, monitor: str, start: int, end: int) -> list[tuple[int, bytes]]:
+    """The samples of every hour that the range touches."""
+    span = {"monitor": monitor, "start": floor(start, HOUR), "end": end}
+    return db.execute(
+        f"SELECT start, samples FROM hours WHERE {_IN_RANGE}", span
+    ).fetchall() + _recent_blocks(db, monitor, start, end)
+
+
+def monitor_history(db: Connection, monitor: str, window: Window, region: str | None) -> MonitorHistory:
+    numbers = region_numbers(db)
+    counts = _load(db, monitor, window, MEASURES)
+    if region is not None:
+        counts = {name: _only(c, c.region == numbers.get(region, 0)) for name, c in counts.items()}
+    names, place = _regions_in(counts, numbers)
+    steps = len(window.starts)
+    by_region = {name: place[c.region] for name, c in counts.items()}
+    totals = summarise(counts, by_region, len(names))
+    by_cell = {name: by_region[name] * steps + counts[name].step for name in _HEADLINE}
+    cells = summarise(counts, by_cell, len(names) * steps)
+    return MonitorHistory(
+        Series(_total(counts), summarise(counts, {name: c.step for name, c in counts.items()}, steps)),
+        {name: Series(totals[n], cells[n * steps : (n + 1) * steps]) for n, name in enumerate(names)},
+        _failures(db, monitor, window, region),
+    )
+
+
+def uptime(db: Connection, monitor: str, window: Window) -> Uptime:
+    for table, size in (("days", DAY), ("hours", HOUR)):
+        if window.start % size == window.end % size == window.step % size == 0:
+            return Uptime.of(_bars_from_tallies(db, monitor, window, table))
+    counts = _load(db, monitor, window, ["status"])
+    steps = summarise(counts, {"status": counts["status"].step}, len(window.starts))
+    return Uptime.of([Tally(checks=s.checks, failed=s.failed, degraded=s.degraded) for s in steps])
+
+
+def monitor_ids(db: Connection) -> list[str]:
+    return [
+        id for (id,) in db.execute("SELECT monitor FROM days UNION SELECT monitor FROM recent ORDER BY 1")
+    ]
+
+
+def report(db: Connection, monitors: Sequence[str], window: Window, by_region: bool) -> list[ReportLine]:
+    numbers = region_numbers(db)
+    lines: list[ReportLine] = []
+    for monitor in monitors:
+        counts = _load(db, monitor, window, _HEADLINE)
+        if by_region:
+            names, place = _regions_in(counts, numbers)
+            stats = summarise(counts, {name: place[c.region] for name, c in counts.items()}, len(names))
+            lines += (ReportLine(monitor, *line) for line in zip(names, stats, strict=True))
+        elif len(counts["status"].code):
+            lines.append(ReportLine(monitor, None, _total(counts)))
+    return lines
+
+
+def canaries(db: Connection, monitor: str) -> int:
+    found = db.execute("SELECT count(*) FROM rows WHERE monitorId = ? AND trigger = 'preflight'", (monitor,))
+    return int(found.fetchone()[0])
+
+
+def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str]) -> dict[str, Counts]:
+    """A day's histogram serves only if the day lies within one step."""
+    days = db.execute(
+        f"""SELECT start, {", ".join(measures)} FROM days WHERE {_IN_RANGE} AND start + {DAY} <= :end
+        AND (start - :start) % :step + {DAY} <= :step AND status IS NOT NULL ORDER BY start""",
+        _parameters(monitor, window),
+    ).fetchall()
+    blocks = _recent_blocks(db, monitor, window.start, window.end)
+    gap_starts = [floor(window.start, HOUR), *(day[0] + DAY for day in days)]
+    for start, end in zip(gap_starts, [*(day[0] for day in days), window.end], strict=True):
+        if start < end:
+            gap = {"monitor": monitor, "start": start, "end": end}
+            blocks += db.execute(f"SELECT start, samples FROM hours WHERE {_IN_RANGE}", gap)
+    times, samples = unpack(blocks, SAMPLE)
+    times += samples["offset"]
+    inside = (times >= window.start) & (times < window.end)
+    if not inside.all():
+        times, samples = times[inside], samples[inside]
+    step, region, ones = (times - window.start) // window.step, samples["region"].copy(), np.ones(len(times))
+    counts = {name: Counts(step, region, samples[name].copy(), ones) for name in measures}
+    if days:
+        for column, name in enumerate(measures, 1):
+            steps, bins = unpack([((day[0] - window.start) // window.step, day[column]) for day in days], BIN)
+            sealed = (steps, bins["region"], bins["code"], bins["count"])
+            counts[name] = Counts(*map(np.concatenate, zip(counts[name], sealed, strict=True)))
+    return counts
+
+
+def _recent_blocks(db: Connection, monitor: str, start: int, end: int) -> list[tuple[int, bytes]]:
+    blocks = db.execute(
+        f"SELECT start, group_concat(hex(sample), '') FROM recent WHERE {_IN_RANGE} GROUP BY start",
+        {"monitor": monitor, "start": floor(start, HOUR), "end": end},
+    )
+    return [(hour, bytes.fromhex(text)) for hour, text in blocks]
+
+
+def _parameters(monitor: str, window: Window) -> dict[str, str | int]:
+    return {"monitor": monitor, "start": window.start, "end": window.end, "step": window.step}
+
+
+def _only(counts: Counts, keep: Array) -> Counts:
+    return Counts(*(column[keep] for column in counts))
+
+
+def _total(counts: dict[str, Counts]) -> Stats:
+    return summarise(counts, dict.fromkeys(counts, np.zeros(1, np.int64)), 1)[0]
+
+
+def _regions_in(counts: dict[str, Counts], numbers: dict[str, int]) -> tuple[list[str], Array]:
+    """The regions that have checks, and a table from a region's number to its place among them."""
+    seen = np.bincount(counts["status"].region, minlength=len(numbers) + 1)
+    names = [name for name, number in numbers.items() if seen[number]]
+    place = np.zeros(len(seen), np.int64)
+    place[[numbers[name] for name in names]] = range(len(names))
+    return names, place
+
+
+def _bars_from_tallies(db: Connection, monitor: str, window: Window, table: str) -> list[Tally]:
+    # One JSON value, because every row fetched would have to win back the GIL.
+    (found,) = db.execute(
+        f"""SELECT json_group_array(json_array((start - :start) / :step, checks, failed, degraded)) FROM (
+            SELECT start, checks, failed, degraded FROM {table} WHERE {_IN_RANGE} UNION ALL
+            SELECT start, count(*), sum(failed), sum(degraded) FROM recent WHERE {_IN_RANGE} GROUP BY start)""",
+        _parameters(monitor, window),
+    ).fetchone()
+    bars = [Tally() for _ in window.starts]
+    for step, checks, failed, degraded in orjson.loads(found):
+        bar = bars[step]
+        bar.checks += checks
+        bar.failed += failed
+        bar.degraded += degraded
+    return bars
+
+
+def _failures(db: Connection, monitor: str, window: Window, region: str | None) -> list[Row]:
+    found = db.execute(
+        f"""SELECT {", ".join(Row.__struct_encode_fields__)} FROM rows
+        WHERE monitorId = :monitor AND requestStatus = 'error' AND trigger = 'cron'
+        AND cronTimestamp >= :start AND cronTimestamp < :end AND region = coalesce(:region, region)
+        ORDER BY cronTimestamp DESC, region DESC LIMIT {RECENT_FAILURES}""",
+        {**_parameters(monitor, window), "region": region},
+    )
+    return [Row(**dict(zip(Row.__struct_fields__, values, strict=True))) for values in found]
