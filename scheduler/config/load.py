@@ -81,9 +81,9 @@ def _assemble(documents: list[Document], need_regions: bool) -> dict[str, Any]:
                 section.problem("regions", "is required to run on a fleet; set it here or under `defaults`")
     _refuse_cycles(monitors, named_monitors)
     fleet = _fleet(documents, named_channels, defaults)
-    heard = {name for monitor in monitors.values() for name in monitor.notify}.union(fleet["fleet_notify"])
+    heard = {name for monitor in monitors.values() for name in monitor.notify}
     for name, (parent, _) in named_channels.items():
-        if name not in heard or not any(monitor.notify for monitor in monitors.values()):
+        if not heard or (name not in heard and name not in fleet["fleet_notify"]):
             parent.warn(name, "no monitor alerts this channel; name it under `notify`")
     return {"monitors": monitors, "channels": channels, **fleet, **_status_page(documents)}
 

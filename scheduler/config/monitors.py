@@ -1,6 +1,7 @@
 """One monitor, and the settings that it may inherit from `defaults`."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from common.clock import DAY, MINUTE
@@ -41,6 +42,7 @@ _SCALARS: dict[str, Callable[[str], object]] = {
     "public": values.boolean,
 }
 _SUSPICIOUS_TIMEOUT = 100
+_shared_rule = lru_cache(AlertRule)
 
 
 def _unique(items: tuple[str, ...]) -> tuple[str, ...]:
@@ -136,7 +138,7 @@ class MonitorReader:
             public=bool(settings.get("public")),
             tags=settings.get("tags", ()),
             notify=settings.get("notify", ()),
-            alert=AlertRule(
+            alert=_shared_rule(
                 quorum,
                 settings.get("alert.failures") or 1,
                 settings.get("alert.recoveries") or 1,

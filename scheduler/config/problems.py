@@ -51,11 +51,15 @@ class Report:
         )
         if len(self._problems) >= MAX_PROBLEMS:
             enough = Problem("", 0, "", f"stopped after {MAX_PROBLEMS} problems")
-            raise InvalidConfig([*sorted(self._problems.values()), enough])
+            raise InvalidConfig([*self.problems, enough])
+
+    @property
+    def problems(self) -> list[Problem]:
+        return sorted(self._problems.values())
 
     def raise_any(self) -> None:
         if self._problems:
-            raise InvalidConfig(sorted(self._problems.values()))
+            raise InvalidConfig(self.problems)
 
 
 def printable(text: str) -> str:

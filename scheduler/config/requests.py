@@ -13,7 +13,7 @@ from scheduler.config.tree import Map, Null
 from scheduler.config.values import Refused
 
 _DATA_URL = "data:"
-_PEM = "-----BEGIN "
+_PEM_END = "-----END "
 _port = values.whole(1, 65535)
 _version = values.choice("an IP version", ["4", "6"])
 _record_type = values.choice("a record type", get_args(spec.RecordType))
@@ -44,7 +44,7 @@ def read_headers(section: Section) -> spec.Headers:
 
 
 def _pem(section: Section, text: str) -> str:
-    if _PEM in text:
+    if _PEM_END in text:
         return text
     if section.context.sources is None:
         raise Refused("is not PEM text")
@@ -55,8 +55,8 @@ def _pem(section: Section, text: str) -> str:
         raise Refused(f"is neither PEM text nor a file to be read from {folder}/: {error.strerror}") from None
     except ValueError:
         content = ""
-    if _PEM not in content:
-        raise Refused("names a file that holds no PEM text")
+    if _PEM_END not in content:
+        raise Refused("names a file that holds no complete PEM text")
     return content
 
 

@@ -41,7 +41,7 @@ def whole(low: int, high: int, hint: str = "") -> Callable[[str], int]:
 @lru_cache(maxsize=1024)
 def _milliseconds(text: str) -> int:
     try:
-        return parse_duration(text[:100])
+        return parse_duration(text)
     except ValueError:
         raise Refused("is not a duration; write it like 500ms, 10s, 5m or 1h") from None
 

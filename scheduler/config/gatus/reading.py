@@ -1,0 +1,63 @@
+"""What all the parts of a Gatus file share: variables, notes, and maintenance windows."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from scheduler.config import values
+from scheduler.config.calendars import read_calendar
+from scheduler.config.section import Context, Section
+from scheduler.config.tree import Map, from_data
+
+_DOLLAR = re.compile(r"\$\$(\{[A-Za-z_]\w*\})?|\$([A-Za-z_]\w*)", re.ASCII)
+
+
+class Untranslatable(Exception):
+    """Says why something has no counterpart."""
+
+
+def variables(written: str) -> str:
+    """Gatus also expands `$NAME`, and takes every `$$` for one dollar sign."""
+    return _DOLLAR.sub(
+        lambda match: f"${{{match[2]}}}" if match[2] else match[0] if match[1] else "$", written
+    )
+
+
+def text(section: Section, key: str) -> str:
+    return section.get(key, variables, "", "secret")
+
+
+def enabled(section: Section) -> bool:
+    return section.get("enabled", values.boolean, True)
+
+
+def leave_others(section: Section, *converted: str) -> None:
+    for key in section:
+        if key not in converted and section.raw(key) and section.raw(key) != "false":
+            section.warn(key, "left out: it has no counterpart")
+
+
+def require_valid(read: Callable[[Section], object], data: dict[str, Any]) -> None:
+    """Puts converted data through one of the loader's own readers."""
+    context, node = Context(), from_data(data)
+    assert isinstance(node, Map)
+    read(Section(context, "", node))
+    if context.report.problems:
+        raise Untranslatable("; ".join(map(str, context.report.problems)))
+
+
+def calendar(window: Section) -> dict[str, Any] | None:
+    if not enabled(window):
+        return None
+    leave_others(window, "enabled", "start", "duration", "timezone", "every")
+    every = list(window.each("every", str.lower)) or "day"
+    converted = {
+        "timezone": text(window, "timezone") or "UTC",
+        "maintenance": [{"every": every, "at": text(window, "start"), "for": text(window, "duration")}],
+    }
+    try:
+        require_valid(read_calendar, converted)
+    except Untranslatable as reason:
+        window.warn(None, f"left out: {reason}")
+        return None
+    return converted
