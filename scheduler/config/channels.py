@@ -1,6 +1,35 @@
 """The settings of each kind of alert channel, as the monitor file spells them."""
 
+import re
+from base64 import b64decode
+from email.utils import getaddresses
+from urllib.parse import urlsplit
+
 from msgspec import Struct, field
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
+_OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-timestamp", "webhook-signature")
+_MAILBOX = re.compile(r"[^@\s]+@[^@\s]+")
+
+
+def _check_url(url: str, schemes: tuple[str, str] = ("https", "http")) -> None:
+    """No error here quotes a value, because any of them may be a secret."""
+    if not url.isprintable() or " " in url:
+        raise ValueError("url must not contain spaces or line breaks")
+    try:
+        parts = urlsplit(url)
+        addressed = parts.hostname and parts.port != 0
+    except ValueError:
+        raise ValueError("url has a bad host or port; percent-encode any / ? # [ ] in a password") from None
+    if parts.scheme not in schemes or not addressed:
+        raise ValueError(f"url must start with {schemes[0]}:// or {schemes[1]}:// and name a host")
+
+
+def _check_address(key: str, address: str) -> None:
+    mailboxes = [mailbox for _, mailbox in getaddresses([address])]
+    if not address.isprintable() or len(mailboxes) != 1 or not _MAILBOX.fullmatch(mailboxes[0]):
+        raise ValueError(f"{key} must be one email address, such as ops@example.com")
 
 
 class _Channel(Struct, frozen=True, tag_field="kind", rename="camel", forbid_unknown_fields=True):
@@ -13,18 +42,49 @@ class Webhook(_Channel, frozen=True, tag="webhook"):
     secret: str = ""
     headers: dict[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        _check_url(self.url)
+        try:
+            _ = self.signing_key
+        except ValueError:
+            raise ValueError("a secret that starts with whsec_ must go on in base64") from None
+        for name, value in self.headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError("headers has a name with a space, a colon or another forbidden character")
+            if name.lower() in _OWN_HEADERS:
+                raise ValueError(f"the header {name} is set by farcheck")
+            if not _HEADER_VALUE.fullmatch(value):
+                raise ValueError(f"the header {name} must be one line of ASCII, with no space at either end")
+
+    @property
+    def signing_key(self) -> bytes:
+        if self.secret.startswith("whsec_"):
+            return b64decode(self.secret.removeprefix("whsec_"), validate=True)
+        return self.secret.encode()
+
 
 class Slack(_Channel, frozen=True, tag="slack"):
     url: str
+
+    def __post_init__(self) -> None:
+        _check_url(self.url)
 
 
 class Discord(_Channel, frozen=True, tag="discord"):
     url: str
 
+    def __post_init__(self) -> None:
+        _check_url(self.url)
+
 
 class PagerDuty(_Channel, frozen=True, tag="pagerduty"):
     routing_key: str
     url: str = "https://events.pagerduty.com/v2/enqueue"
+
+    def __post_init__(self) -> None:
+        _check_url(self.url)
+        if not re.fullmatch(r"[!-~]+", self.routing_key):
+            raise ValueError("routingKey must be the integration key of an Events API v2 integration")
 
 
 class Email(_Channel, frozen=True, tag="email"):
@@ -33,9 +93,21 @@ class Email(_Channel, frozen=True, tag="email"):
     sender: str = field(name="from")
     to: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        _check_url(self.url, ("smtp", "smtps"))
+        _check_address("from", self.sender)
+        if not self.to:
+            raise ValueError("to must list at least one email address")
+        for address in self.to:
+            _check_address("each entry of to", address)
+
 
 class Apprise(_Channel, frozen=True, tag="apprise"):
     url: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9]+://.*", self.url):
+            raise ValueError("url must be an Apprise URL, such as tgram://TOKEN/CHAT")
 
 
 Channel = Webhook | Slack | Discord | PagerDuty | Email | Apprise

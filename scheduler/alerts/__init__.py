@@ -1,0 +1,1 @@
+"""Turns verdicts into incidents, and incidents into notifications that are sent once."""

@@ -1,0 +1,123 @@
+"""Puts events into words for people. The result is plain text, which each channel escapes in its own way."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote
+
+from common.clock import SECOND, floor, format_duration, iso
+from scheduler.alerts.model import Event, Finding
+
+MAX_DETAILED = 5
+MAX_LINES = 10
+
+_OUTCOMES = {"error": "failed", "degraded": "slow", "success": "passed", "pending": "no result yet"}
+_ALERTS = {
+    "down": "{name} is down",
+    "degraded": "{name} is degraded",
+    "misconfigured": "{name} cannot be checked",
+    "trouble": "farcheck has a problem: {name}",
+    "test": "Test message from farcheck",
+}
+_RECOVERIES = {"misconfigured": "{name} can be checked again", "trouble": "farcheck problem cleared: {name}"}
+_COUNTS = {
+    "down": "down",
+    "degraded": "degraded",
+    "misconfigured": "cannot be checked",
+    "trouble": "wrong with farcheck",
+    "reminder": "still failing",
+    "recovered": "recovered",
+    "closed": "no longer monitored",
+}
+
+
+class Section(NamedTuple):
+    heading: str
+    lines: list[str]
+    url: str
+    """Empty if the scheduler has no public address."""
+    event: Event
+    """The one it describes, or the first of those it sums up."""
+
+
+def compose(events: Sequence[Event], public_url: str) -> tuple[str, list[Section]]:
+    """A title, and a section for each event, or for each type of event if there are many."""
+    by_type: dict[str, list[Event]] = {}
+    for event in events:
+        group = by_type.pop(event.type, [])  # so that the latest news comes last
+        group.append(event)
+        by_type[event.type] = group
+    if len(events) > MAX_DETAILED:
+        sections = [_summary(group, public_url) for group in by_type.values()]
+    else:
+        sections = [Section(_headline(e), _details(e), link(e, public_url), e) for e in events]
+    title = sections[0].heading if len(sections) == 1 else ", ".join(map(_count, by_type.values()))
+    return title, sections
+
+
+def plain_text(sections: Sequence[Section]) -> str:
+    return "\n\n".join("\n".join([s.heading, *s.lines, s.url]).rstrip() for s in sections)
+
+
+def link(event: Event, public_url: str) -> str:
+    if not public_url or event.monitor_id is None:
+        return public_url
+    return f"{public_url.rstrip('/')}/monitors/{quote(event.monitor_id, safe='')}"
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def _one_line(text: str, limit: int) -> str:
+    """Without line breaks, control characters or changes of writing direction."""
+    visible = (" " if unicodedata.category(c) in ("Cc", "Cf") else c for c in text[: 2 * limit])
+    return shorten(" ".join("".join(visible).split()), limit)
+
+
+def _headline(event: Event) -> str:
+    if event.type == "reminder":
+        template = f"{{name}} is still {event.problem}"
+    elif event.type == "closed":
+        template = "{name} is no longer monitored"
+    elif event.type == "recovered":
+        template = _RECOVERIES.get(event.problem, "{name} has recovered")
+    else:
+        template = _ALERTS[event.problem]
+    return template.format(name=_one_line(event.name, 100))
+
+
+def _details(event: Event) -> list[str]:
+    lasted = format_duration(floor(max(0, event.at - event.since), SECOND))
+    lines = [f"Began {iso(event.since)}, lasted {lasted}" if event.ends else f"Since {iso(event.since)}"]
+    if event.reason and all(finding.message != event.reason for finding in event.findings):
+        lines.append(_one_line(event.reason, 300))
+    return lines + _first([_finding(finding) for finding in event.findings], len(event.findings))
+
+
+def _finding(finding: Finding) -> str:
+    saw = _OUTCOMES.get(finding.outcome, finding.outcome)
+    detail = f" ({_one_line(finding.message, 300)})" if finding.message else ""
+    return f"{_one_line(', '.join(finding.regions), 300)}: {saw}{detail}"
+
+
+def _summary(events: list[Event], public_url: str) -> Section:
+    lines = [f"Since {iso(min(event.since for event in events))}"]
+    lines += _first([_brief(event) for event in events[:MAX_LINES]], len(events))
+    return Section(_count(events), lines, public_url, events[0])
+
+
+def _brief(event: Event) -> str:
+    name = _one_line(event.name, 60)
+    if event.ends:
+        return name
+    where = f" ({_one_line(', '.join(event.findings[0].regions), 40)})" if event.findings else ""
+    return f"{name}{where}: {_one_line(event.reason, 120)}"
+
+
+def _count(events: list[Event]) -> str:
+    return f"{len(events):,} {_COUNTS[events[0].type]}"
+
+
+def _first(lines: list[str], total: int) -> list[str]:
+    return lines[:MAX_LINES] + ([f"and {total - MAX_LINES:,} more"] if total > MAX_LINES else [])
