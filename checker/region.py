@@ -1,0 +1,57 @@
+"""Where this checker runs, and which region a request is meant for."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from common.errors import BadInput
+
+_NAME = re.compile(r"[A-Za-z0-9_.~+%-]{1,200}")
+_FLY_CODE = re.compile(r"[a-z]{3}")
+
+
+class _Host(NamedTuple):
+    variable: str
+    prefix: str
+    headers: tuple[str, ...]
+    """The request headers with which clients steer a request to one of this host's regions."""
+
+
+_HOSTS = {
+    "fly": _Host("FLY_REGION", "", ("fly-force-region", "fly-prefer-region")),
+    "koyeb": _Host("KOYEB_REGION", "koyeb_", ("x-koyeb-region-override",)),
+    "railway": _Host("RAILWAY_REPLICA_REGION", "railway_", ("railway-region",)),
+}
+
+
+class Place(NamedTuple):
+    region: str
+    provider: str
+    """fly, koyeb, railway or other."""
+
+
+def locate(env: Mapping[str, str], region: str | None) -> Place:
+    """`region` is the REGION setting, which wins over what the host says."""
+    provider = next((name for name, host in _HOSTS.items() if env.get(host.variable)), "other")
+    if not region and (host := _HOSTS.get(provider)):
+        region = host.prefix + env[host.variable]
+    if not region:
+        variables = ", ".join(host.variable for host in _HOSTS.values())
+        raise BadInput(f"this checker has no region: set REGION or --region (none of {variables} is set)")
+    if not _NAME.fullmatch(region):
+        raise BadInput(f"{region!r} cannot be a region: use up to 200 letters, digits and - _ . ~ + %")
+    return Place(region, provider)
+
+
+def regions_asked_for(headers: Mapping[str, str]) -> list[str]:
+    """The regions that a request's routing headers allow, best first. Empty if any will do."""
+    for host in _HOSTS.values():
+        for name in host.headers:
+            if value := headers.get(name):
+                codes = [code.strip().removeprefix(host.prefix) for code in value.split(",")]
+                return [] if "any" in codes else [host.prefix + code for code in codes]
+    return []
+
+
+def is_fly_region(region: str) -> bool:
+    return bool(_FLY_CODE.fullmatch(region))
