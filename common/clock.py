@@ -41,7 +41,7 @@ def parse_duration(text: str) -> int:
 
 def format_duration(ms: int) -> str:
     """The two largest units of a duration, such as `1h30m`."""
-    parts = []
+    parts: list[str] = []
     for unit, size in _UNITS.items():
         count, ms = divmod(ms, size)
         if count or parts:

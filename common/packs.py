@@ -5,6 +5,7 @@ one spec for each check. Lines are decoded one by one, so a bad check spoils onl
 """
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 import zstandard
@@ -13,6 +14,8 @@ from common.results import Trigger
 from common.spec import Spec
 
 MAGIC = b"FCK"
+ROW_MAGIC = b"FCR"
+"""Starts a row that the sink rejected. A checker that is sent one writes it again."""
 VERSION = 1
 MAX_CHECKS = 100
 MAX_SPEC_BYTES = 512 * 1024
@@ -27,8 +30,8 @@ class BadMessage(Exception):
 
 class Header(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     region: str
-    cron_timestamp: int
-    window: int = 0
+    cron_timestamp: Annotated[int, msgspec.Meta(ge=0)]
+    window: Annotated[int, msgspec.Meta(ge=0)] = 0
     trigger: Trigger = "cron"
     ticket: str = ""
     """Set when the scheduler wants the result sent back to it."""

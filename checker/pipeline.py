@@ -1,0 +1,252 @@
+"""The one path of every check, however it arrives: sleep until due, probe, report, and only then ack."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from checker.attempts import Attempts, Result, missed
+from checker.claims import Claim, Taken
+from checker.messages import read_message
+from checker.probes.base import Probe
+from checker.rehearsal import rehearse
+from checker.reporter import Reporter
+from checker.timetable import Timetable
+from common import packs
+from common.check import Check
+from common.clock import SECOND, Clock
+from common.errors import Unavailable
+from common.packs import BadMessage, Header
+from common.results import DeadLetter, Receipt
+from common.spec import Spec
+from common.spread import start_offset
+from common.transports.base import MAX_DELIVERY_ATTEMPTS, Delivery, topic_name
+
+log = logging.getLogger(__name__)
+
+OPEN_AHEAD = SECOND // 2
+"""A pack sleeps compressed until this long before its first check."""
+MAX_HELD_BYTES = 64 << 20
+DELIVERY_OVERHEAD = 2000
+
+
+class _Job(NamedTuple):
+    spec: Spec
+    due: int
+    claim: Claim
+
+
+class Pipeline:
+    def __init__(self, region: str, probe: Probe, reporter: Reporter, max_active: int, clock: Clock) -> None:
+        self.sleeping = self.nacks = self.deliveries = 0
+        self.horizon: float = math.inf
+        """Packs of a later cronTimestamp are held unopened, to be handed back."""
+        self.taken = Taken()
+        self._region = region
+        self._reporter = reporter
+        self._clock = clock
+        self._attempts = Attempts(probe, max_active, clock)
+        self._unopened = Timetable[tuple[Claim, int]](self._open, clock)
+        self._jobs = Timetable[_Job](self._start, clock)
+        self._loop = asyncio.get_running_loop()
+        self._claims: set[Claim] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._held_bytes = 0
+        self._finished_one = asyncio.Event()
+        self._stopping = False
+
+    @property
+    def active(self) -> int:
+        return self._attempts.slots.active
+
+    @property
+    def busy(self) -> bool:
+        return any(claim.header.cron_timestamp <= self.horizon for claim in self._claims)
+
+    def accept(self, delivery: Delivery) -> None:
+        self.deliveries += 1
+        now = self._clock()
+        claim = self._claim(delivery, Header(self._region, now, trigger="api"))
+        if self._stopping:
+            self._hand_back(claim)
+        elif delivery.data.startswith(packs.ROW_MAGIC):
+            self._reporter.store(delivery.data.removeprefix(packs.ROW_MAGIC).replace(b"\n", b" "), claim)
+        else:
+            try:
+                claim.header, lines = read_message(delivery.data, self._region, now)
+            except BadMessage as bad:
+                self._set_aside(claim, delivery.data, str(bad))
+            else:
+                self._sleep_unopened(claim, lines)
+        claim.paid()
+
+    async def room(self) -> None:
+        while self._held_bytes >= MAX_HELD_BYTES:
+            self._finished_one.clear()
+            await self._finished_one.wait()
+        if self._reporter.rows:
+            await self._reporter.rows.room()
+
+    async def check(self, header: Header, spec: Spec, *, store: bool) -> Result:
+        """Run one check that came by no queue. With `store`, return once its row is written."""
+        if self._stopping:
+            raise Unavailable("this checker is shutting down")
+        if store and self._reporter.rows and self._reporter.rows.full:
+            raise Unavailable("the row buffer is full, because the sink is not taking rows")
+        results: list[Result] = []
+        finished = asyncio.Event()
+        claim = Claim(None, header, lambda _: finished.set(), self._set_aside)
+        claim.stores_rows, claim.on_result = store, results.append
+        self._take_on(claim, spec, may_repeat=header.trigger != "cron")
+        claim.paid()
+        await finished.wait()
+        if claim.failed:
+            raise Unavailable("the check could not be completed here")
+        return results[0] if results else Result("missed", None, "this check has been run already")
+
+    async def stop(self, seconds: float) -> None:
+        """Hand back sleeping work at once, and give the checks that have started this long to finish."""
+        self._stopping = True
+        for claim in [job.claim for job in self._jobs.clear()] + [c for c, _ in self._unopened.clear()]:
+            self._hand_back(claim)
+            claim.paid(failed=True)
+        self.sleeping = 0
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def hand_back_the_rest(self) -> None:
+        for claim in list(self._claims):
+            self._hand_back(claim)
+
+    def _claim(self, delivery: Delivery, header: Header) -> Claim:
+        claim = Claim(delivery, header, self._settle, self._set_aside)
+        self._claims.add(claim)
+        self._held_bytes += len(delivery.data) + DELIVERY_OVERHEAD
+        return claim
+
+    def _sleep_unopened(self, claim: Claim, lines: list[bytes]) -> None:
+        claim.owe()
+        if claim.header.cron_timestamp > self.horizon:
+            return
+        opens = 0
+        with suppress(BadMessage, IndexError):
+            opens = _due(claim.header, packs.decode_spec(lines[0])) - OPEN_AHEAD
+        self.sleeping += len(lines)
+        self._unopened.add((claim, len(lines)), opens, expires=0)
+
+    def _open(self, unopened: tuple[Claim, int]) -> None:
+        claim, count = unopened
+        assert claim.delivery is not None
+        self.sleeping -= count
+        header = claim.header
+        for line in read_message(claim.delivery.data, self._region, header.cron_timestamp)[1]:
+            try:
+                spec = packs.decode_spec(line)
+            except BadMessage as bad:
+                monitor_id = packs.monitor_id_of(line)[:200]
+                self._reporter.report_not_run(claim, monitor_id, Result("invalid", None, str(bad)))
+                self._set_aside(claim, packs.pack(header, [line]), f"{monitor_id or 'unnamed'}: {bad}")
+            else:
+                self._take_on(claim, spec)
+        claim.paid()
+
+    def _take_on(self, claim: Claim, spec: Spec, *, may_repeat: bool = False) -> None:
+        if not may_repeat and (first := self.taken.first(spec, claim)):
+            claim.follow(first)
+            return
+        claim.owe()
+        self.sleeping += 1
+        due = _due(claim.header, spec)
+        job = _Job(spec, due, claim)
+        if claim.header.trigger == "api" and due <= self._clock():
+            self._start(job)
+        else:
+            self._jobs.add(job, due, due + spec.interval)
+
+    def _start(self, job: _Job) -> None:
+        self.sleeping -= 1
+        self._spawn(self._run(job))
+
+    async def _run(self, job: _Job) -> None:
+        spec, due, claim = job
+        header = claim.header
+        check = Check(spec, header.region, header.cron_timestamp, header.trigger)
+        try:
+            if (now := self._clock()) > due + spec.interval:
+                result = missed(check, "it reached this checker too late")
+            elif header.trigger == "preflight":
+                result = rehearse(spec, header, now)
+            else:
+                result = await self._attempts.run(check, due + spec.interval)
+            self._reporter.report(claim, spec, due, result)
+        except asyncio.CancelledError:
+            self._hand_back(claim)
+            claim.paid(failed=True)
+            raise
+        except Exception as error:
+            log.exception("the check of %s failed unexpectedly", spec.id)
+            self.taken.give_up(spec, claim)
+            if claim.delivery and claim.delivery.attempt >= MAX_DELIVERY_ATTEMPTS:
+                problem = f"the checker failed on it with {type(error).__name__}"
+                self._reporter.report_not_run(claim, spec.id, Result("invalid", None, problem))
+            claim.paid(failed=True)
+        else:
+            claim.paid()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _set_aside(self, claim: Claim, data: bytes, reason: str) -> None:
+        log.warning("set aside: %s", reason)
+        if claim.delivery:
+            claim.owe()
+            self._spawn(self._store_dead_letter(claim, claim.delivery, data, reason))
+        else:
+            self._reporter.tell(DeadLetter(topic_name(self._region), reason, data))
+
+    async def _store_dead_letter(self, claim: Claim, delivery: Delivery, data: bytes, reason: str) -> None:
+        stored = False
+        try:
+            await delivery.set_aside(data, reason)
+            stored = True
+        except Unavailable as error:
+            log.error("cannot store a dead letter: %s", error)
+        finally:
+            claim.paid(failed=not stored)
+
+    def _settle(self, claim: Claim) -> None:
+        if not (delivery := self._release(claim)):
+            return
+        if claim.failed:
+            self.nacks += not self._stopping
+            delivery.nack(at_once=self._stopping)
+            return
+        delivery.ack()
+        if claim.header.trigger == "preflight" and claim.checks:
+            ticket = claim.header.ticket
+            self._reporter.tell(
+                Receipt(ticket, delivery.topic, claim.checks, claim.lateness, delivery.attempt)
+            )
+
+    def _hand_back(self, claim: Claim) -> None:
+        if delivery := self._release(claim):
+            delivery.nack(at_once=True)
+
+    def _release(self, claim: Claim) -> Delivery | None:
+        delivery, claim.delivery = claim.delivery, None
+        if delivery:
+            self._claims.remove(claim)
+            self._held_bytes -= len(delivery.data) + DELIVERY_OVERHEAD
+            self._finished_one.set()
+        return delivery
+
+
+def _due(header: Header, spec: Spec) -> int:
+    return header.cron_timestamp + start_offset(spec.id, spec.interval, header.window)

@@ -1,0 +1,132 @@
+"""A running checker: its consumers, its pipeline and its two writers, and the order in which they stop."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+
+from checker.pipeline import Pipeline
+from checker.probes.base import Probe
+from checker.reporter import Reporter
+from checker.sink import Sink
+from checker.writer import FEED, ROWS, BatchWriter
+from common.clock import MINUTE, SECOND, Clock
+from common.results import Heartbeat, SinkHealth
+from common.tasks import running
+from common.transports.base import Consumer
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 5
+SINK_STALLED_AFTER = MINUTE
+DRAIN_QUIET_SECONDS = 3
+DRAIN_CONNECT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class CheckerSettings:
+    region: str
+    max_active: int = 1000
+    buffer_bytes: int = ROWS.buffer_bytes
+    sink_requests_per_second: float = ROWS.requests_per_second
+    shutdown_timeout: int = 25 * SECOND
+    simulated: bool = False
+
+
+class Checker:
+    def __init__(
+        self, settings: CheckerSettings, probe: Probe, rows: Sink | None, feed: Sink | None, clock: Clock
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.consumers: Mapping[str, Consumer] = {}
+        policy = replace(
+            ROWS, buffer_bytes=settings.buffer_bytes, requests_per_second=settings.sink_requests_per_second
+        )
+        self.reporter = Reporter(
+            BatchWriter(rows, policy, clock) if rows else None,
+            BatchWriter(feed, FEED, clock) if feed else None,
+            clock,
+        )
+        self.pipeline = Pipeline(settings.region, probe, self.reporter, settings.max_active, clock)
+        self._writers = [writer for writer in (self.reporter.rows, self.reporter.feed) if writer]
+        self._id = secrets.token_hex(4)
+
+    @asynccontextmanager
+    async def running(self, consumers: Mapping[str, Consumer]) -> AsyncIterator[None]:
+        """Work for the length of the block, then shut down gracefully."""
+        self.consumers = consumers
+        pulling = [consumer.run(self.pipeline) for consumer in consumers.values()]
+        async with running(*pulling, *(writer.run() for writer in self._writers)):
+            async with running(self._beat()):
+                yield
+            await self._shut_down()
+
+    async def drain(self) -> bool:
+        """Finish the packs whose cronTimestamp has come. False if a queue or the sink kept us from it."""
+        self.pipeline.horizon = self.clock()
+        quiet = waited = seen = 0
+        while quiet < DRAIN_QUIET_SECONDS or self.pipeline.busy:
+            await asyncio.sleep(1)
+            problems = self.problems()
+            waited = waited + 1 if problems else 0
+            if waited >= DRAIN_CONNECT_SECONDS:
+                log.error("cannot drain: %s", "; ".join(problems))
+                return False
+            quiet = 0 if problems or self.pipeline.deliveries > seen else quiet + 1
+            seen = self.pipeline.deliveries
+        return True
+
+    def problems(self) -> list[str]:
+        """Why this checker is not ready: pulling or writing has stalled."""
+        problems = [f"{name}: {why}" for name, c in self.consumers.items() if (why := c.problem())]
+        if rows := self.reporter.rows:
+            since = rows.health.failing_since
+            if since and self.clock() - since > SINK_STALLED_AFTER:
+                problems.append(f"sink: {rows.health.problem}")
+            if rows.full:
+                problems.append("sink: the row buffer is full, so pulling has paused")
+        return problems
+
+    def _heartbeat(self, *, leaving: bool = False) -> None:
+        rows, pipeline = self.reporter.rows, self.pipeline
+        beat = Heartbeat(
+            checker_id=self._id,
+            region=self.settings.region,
+            sent_at=self.clock(),
+            transports={name: consumer.problem() for name, consumer in self.consumers.items()},
+            sink=rows.health if rows else SinkHealth(),
+            sleeping=pipeline.sleeping,
+            active=pipeline.active,
+            nacks=pipeline.nacks,
+            simulated=self.settings.simulated,
+            leaving=leaving,
+        )
+        self.reporter.tell(beat)
+
+    async def _beat(self) -> None:
+        await asyncio.sleep(0.2)
+        while True:
+            self._heartbeat()
+            self.pipeline.taken.forget(self.clock())
+            connecting = any(consumer.problem() for consumer in self.consumers.values())
+            await asyncio.sleep(1 if connecting else HEARTBEAT_SECONDS)
+
+    async def _shut_down(self) -> None:
+        """Leases stay alive until the last step, so that rows written late can still be acked."""
+        seconds = self.settings.shutdown_timeout / SECOND
+        deadline = asyncio.get_running_loop().time() + seconds * 0.85
+        await asyncio.gather(*(consumer.stop_pulling() for consumer in self.consumers.values()))
+        await self.pipeline.stop(seconds * 0.6)
+        self._heartbeat(leaving=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await asyncio.gather(*(writer.flush() for writer in self._writers))
+        if (rows := self.reporter.rows) and rows.health.buffered:
+            log.error(
+                "leaving with %d rows unwritten; their checks go back to the queue", rows.health.buffered
+            )
+        self.pipeline.hand_back_the_rest()
+        await asyncio.gather(*(consumer.close() for consumer in self.consumers.values()))

@@ -1,0 +1,78 @@
+"""Tinybird's Events API, which the scheduler serves too."""
+
+from typing import Protocol
+
+import httpx
+import msgspec
+
+
+class TryLater(Exception):
+    """Nothing is known to be written, and the batch is not at fault."""
+
+    def __init__(self, message: str, *, after: float = 0, throttled: bool = False) -> None:
+        super().__init__(message)
+        self.after = after
+        self.throttled = throttled
+
+
+class Rejected(Exception):
+    """The sink refuses the batch's size, or something in it."""
+
+
+class Sink(Protocol):
+    async def write(self, gzipped: bytes) -> int:
+        """Return once the lines are stored, with the number that the sink quarantined."""
+
+    async def close(self) -> None: ...
+
+
+class _Reply(msgspec.Struct):
+    successful_rows: int
+    quarantined_rows: int
+
+
+_HINTS = {
+    401: "the token was refused",
+    403: "the token was refused",
+    404: "no such workspace or data source at this URL",
+    429: "rate limited",
+}
+
+
+class EventsApi:
+    def __init__(self, url: str, datasource: str, authorization: str) -> None:
+        self._url = httpx.URL(f"{url.rstrip('/')}/v0/events", params={"name": datasource, "wait": "true"})
+        self._client = httpx.AsyncClient(
+            headers={
+                "Authorization": authorization,
+                "Content-Type": "application/x-ndjson",
+                "Content-Encoding": "gzip",
+            },
+            timeout=httpx.Timeout(30, connect=5),
+            limits=httpx.Limits(keepalive_expiry=30),
+        )
+
+    async def write(self, gzipped: bytes) -> int:
+        try:
+            response = await self._client.post(self._url, content=gzipped)
+        except httpx.HTTPError as error:
+            raise TryLater(f"cannot reach {self._url.host}: {type(error).__name__}") from None
+        status = response.status_code
+        answered = f"{self._url.host} answered {status}"
+        # A 422 may be partly written. Sending it again is safe, since both stores keep one row an id.
+        if status in (400, 413, 422):
+            raise Rejected(answered)
+        if status != 200:
+            wait = response.headers.get("Retry-After", "")
+            raise TryLater(
+                f"{answered} ({_HINTS.get(status, response.reason_phrase)})",
+                after=int(wait) if wait.isdecimal() else 0,
+                throttled=status == 429,
+            )
+        try:
+            return msgspec.json.decode(response.content, type=_Reply).quarantined_rows
+        except ValueError:
+            raise TryLater(f"{answered}, but not as the Events API does") from None
+
+    async def close(self) -> None:
+        await self._client.aclose()

@@ -1,0 +1,80 @@
+"""Work that sleeps until it is due, with one timer for all of it."""
+
+import asyncio
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from common.clock import SECOND, Clock
+
+T = TypeVar("T")
+
+GRID = 10
+"""Wake-ups fall on multiples of this many milliseconds. A wake-up costs as much CPU as a third of a
+plain HTTP check, so a busy checker gains by sharing each among several."""
+LONGEST_SLEEP = 5 * SECOND
+"""Timers run on the monotonic clock and due times are on the wall clock, which can step."""
+OVERDUE_AFTER = SECOND
+CATCH_UP_RATE = 200
+CATCH_UP_SECONDS = 5
+
+
+class Timetable(Generic[T]):
+    """Calls `start(item)` at its time. Overdue items start at a paced rate, soonest to expire first:
+    CATCH_UP_RATE a second, or as fast as clears the backlog in CATCH_UP_SECONDS."""
+
+    def __init__(self, start: Callable[[T], None], clock: Clock) -> None:
+        self._start = start
+        self._clock = clock
+        self._loop = asyncio.get_running_loop()
+        self._order = itertools.count()
+        self._sleeping: list[tuple[int, int, int, T]] = []
+        self._overdue: list[tuple[int, int, T]] = []
+        self._backlog_peak = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._wakes_at = math.inf
+
+    def add(self, item: T, due: int, expires: int) -> None:
+        """An item that has expired is started at once: all that is left is to report it."""
+        heapq.heappush(self._sleeping, (due, next(self._order), expires, item))
+        if due < self._wakes_at - GRID:
+            self._arm(due)
+
+    def clear(self) -> list[T]:
+        items = [entry[-1] for entry in self._sleeping] + [entry[-1] for entry in self._overdue]
+        self._sleeping.clear()
+        self._overdue.clear()
+        return items
+
+    def _arm(self, at: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        now = self._clock()
+        self._wakes_at = wakes_at = min(at + -at % GRID, now + LONGEST_SLEEP)
+        self._timer = self._loop.call_later(max(0, wakes_at - now) / SECOND, self._wake)
+
+    def _wake(self) -> None:
+        self._timer, self._wakes_at = None, -math.inf
+        sleeping, now = self._sleeping, self._clock()
+        while sleeping and sleeping[0][0] <= now:
+            due, order, expires, item = heapq.heappop(sleeping)
+            if due + OVERDUE_AFTER < now <= expires:
+                heapq.heappush(self._overdue, (expires, order, item))
+            else:
+                self._start(item)
+        self._wakes_at = math.inf
+        if self._overdue:
+            self._catch_up()
+            self._arm(now + 1)
+        elif sleeping:
+            self._arm(sleeping[0][0])
+
+    def _catch_up(self) -> None:
+        self._backlog_peak = max(self._backlog_peak, len(self._overdue))
+        rate = max(CATCH_UP_RATE, self._backlog_peak / CATCH_UP_SECONDS)
+        for _ in range(min(len(self._overdue), math.ceil(rate * GRID / SECOND))):
+            self._start(heapq.heappop(self._overdue)[-1])
+        if not self._overdue:
+            self._backlog_peak = 0

@@ -1,0 +1,62 @@
+"""What the scheduler's and the checker's HTTP servers share."""
+
+import hmac
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+
+from common.errors import BadInput
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+
+def same_secret(given: str, secret: str) -> bool:
+    return bool(secret) and hmac.compare_digest(os.fsencode(given), os.fsencode(secret))
+
+
+def has_secret(request: web.Request, secret: str) -> bool:
+    """Machines send `Basic <secret>`. Prometheus and Tinybird's clients can send only `Bearer`."""
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() in ("basic", "bearer") and same_secret(given, secret)
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+def error_response(status: int, message: str) -> web.Response:
+    return json_response({"error": message}, status)
+
+
+def readiness_response(problems: list[str]) -> web.Response:
+    return json_response({"ready": not problems, "problems": problems}, 503 if problems else 200)
+
+
+def metrics_response(metrics: Iterable["Metric"]) -> web.Response:
+    from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
+
+    class Snapshot:
+        def collect(self) -> list["Metric"]:
+            return [*metrics, *PROCESS_COLLECTOR.collect()]
+
+    return web.Response(body=generate_latest(Snapshot()), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+@asynccontextmanager
+async def serving(app: web.Application, host: str, port: int) -> AsyncIterator[int]:
+    """Serve for the length of the block. Gives the port, which matters when 0 was asked for."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise BadInput(f"cannot listen on {host}:{port} ({error.strerror}); set PORT or HOST") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
