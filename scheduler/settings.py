@@ -1,0 +1,22 @@
+"""The scheduler's settings."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from common.clock import MINUTE
+from common.settings import TinybirdSettings
+
+
+@dataclass(frozen=True)
+class SchedulerSettings:
+    data_dir: Path
+    transport: str = "local"
+    window: int = MINUTE
+    cron_secret: str = field(default="", repr=False)
+    dashboard_token: str = field(default="", repr=False)
+    """Without it nobody can log in."""
+    public_url: str = ""
+    """Where people reach the dashboard, for the links in alerts."""
+    tinybird: TinybirdSettings = field(default_factory=TinybirdSettings)
+    raw_days: int | None = None
+    """How long SQLite keeps whole rows. None for the store's default."""

@@ -1,0 +1,150 @@
+"""The tick: plan a minute, enter it in the ledger, and publish each region on its own."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from common.clock import MINUTE, SECOND, Clock, floor, iso
+from common.errors import Unavailable
+from common.packs import Header
+from common.transports.base import Message
+from scheduler.config.model import Monitor
+from scheduler.ledger import Ledger
+from scheduler.planner import Planner, Round, messages_by_topic
+from scheduler.routing import Router
+from scheduler.tally import Roster, Tally
+
+log = logging.getLogger(__name__)
+
+LEAD = 5 * SECOND
+"""How long before its minute the tick fires."""
+PUBLISH_SECONDS = 50
+LONGEST_RETRY_WAIT = 4.0
+WRITE_OFF_AFTER = 15 * MINUTE
+
+Offload = Callable[..., Awaitable[Any]]
+
+
+class Ticker:
+    def __init__(
+        self, ledger: Ledger, router: Router, window: int, clock: Clock, offload: Offload = asyncio.to_thread
+    ) -> None:
+        self.last_minute = 0
+        self.not_before = 0
+        """Checks due earlier are counted as missed, though they may still be in time."""
+        self._ledger = ledger
+        self._router = router
+        self._window = window
+        self._clock = clock
+        self._offload = offload
+        self._began = 0
+        self._underway: set[int] = set()
+        self.configure(())
+
+    def configure(self, monitors: Iterable[Monitor]) -> None:
+        """Safe to call from another thread."""
+        planner = Planner(monitors, self._window)
+        self._current = planner, Roster([(entry.id, entry.offset) for entry in planner.entries])
+
+    @property
+    def planner(self) -> Planner:
+        return self._current[0]
+
+    @property
+    def patience(self) -> int:
+        """How long after its cronTimestamp a check is written off."""
+        return WRITE_OFF_AFTER + self._window + self.planner.longest_check
+
+    async def resume(self) -> None:
+        """Publish what is left of the current minute. On a first start, earlier checks were never owed."""
+        now = self._clock()
+        if await self._ledger.skipped_minutes(floor(now, MINUTE)) is None:
+            self._began = now + SECOND
+        await asyncio.gather(*map(self.tick, {floor(now, MINUTE), floor(now + LEAD, MINUTE)}))
+
+    async def catch_up(self) -> None:
+        """Account for minutes that had no tick. Checks of theirs that are still in time are published."""
+        if skipped := await self._ledger.skipped_minutes(floor(self._clock(), MINUTE)):
+            log.warning("%d minutes had no tick, the first at %s", len(skipped), iso(skipped[-1]))
+            for minute in skipped:
+                await self.tick(minute)
+                self._ledger.age(self._clock(), self.patience)
+
+    async def tick(self, minute: int) -> bool:
+        """Publish whatever of this minute has not been. False if some region could not be reached."""
+        if minute in self._underway:
+            return True
+        self._underway.add(minute)
+        try:
+            planner, roster = self._current
+            rounds: list[Round] = await self._offload(planner.plan, minute)
+            if self._began > minute:
+                rounds = [
+                    r._replace(entries=[e for e in r.entries if r.cron_timestamp + e.offset >= self._began])
+                    for r in rounds
+                ]
+            return await self._publish_rounds(rounds, roster, self._window, minute)
+        finally:
+            self._underway.discard(minute)
+            self.last_minute = max(self.last_minute, minute)
+
+    async def run_all_now(self) -> None:
+        """One extra check of every monitor, at about 200 a second."""
+        window = min(self._window, 5 * len(self.planner.entries))
+        planner, roster = self._current
+        cron_timestamp = self._clock() | 1  # odd, so never that of a scheduled round
+        await self._publish_rounds(planner.respread(cron_timestamp, window), roster, window, None)
+
+    async def _publish_rounds(
+        self, rounds: list[Round], roster: Roster, window: int, minute: int | None
+    ) -> bool:
+        opened = [(r, self._ledger.open(r, roster)) for r in rounds if r.entries]
+        await self._save(minute)
+        unpublished = [(r, tally) for r, tally in opened if not tally.published]
+        # Earlier rounds come first, and each region's packs leave as soon as they are made.
+        sent = await asyncio.gather(*(self._publish_round(r, tally, window) for r, tally in unpublished))
+        return all(sent)
+
+    async def _publish_round(self, round_: Round, tally: Tally, window: int) -> bool:
+        region, cron_timestamp, entries = round_
+        late_by = self._clock() - cron_timestamp
+        if late_by > 0:
+            too_early = self.not_before - cron_timestamp
+            gone = [e for e in entries if e.offset + e.interval < late_by or e.offset < too_early]
+            tally.write_off(gone)
+            positions = {entry.position for entry in gone}
+            entries = [entry for entry in entries if entry.position not in positions]
+        by_topic = await self._offload(messages_by_topic, Header(region, cron_timestamp, window), entries)
+        sent = await asyncio.gather(*(self._publish(region, *item) for item in by_topic.items()))
+        tally.published = all(sent)
+        if not tally.published:
+            tally.write_off()
+        self._ledger.changed(round_)
+        await self._save(None)
+        return tally.published
+
+    async def _publish(self, region: str, topic: str, messages: list[Message]) -> bool:
+        wait = 0.25
+        try:
+            async with asyncio.timeout(PUBLISH_SECONDS):
+                while True:
+                    try:
+                        await self._router.publish(region, topic, messages)
+                    except Unavailable as error:
+                        # Even a permanent error is retried: `transport set` or `provision` may mend it.
+                        self._router.problems[topic] = str(error)
+                        log.warning("cannot publish to %s: %s", topic, error)
+                        await asyncio.sleep(wait := min(wait * 2, LONGEST_RETRY_WAIT))
+                    else:
+                        self._router.problems.pop(topic, None)
+                        return True
+        except TimeoutError:
+            log.error("gave up on %s for this minute; its checks count as missed", topic)
+            return False
+
+    async def _save(self, ticked: int | None) -> None:
+        try:
+            await self._ledger.save(ticked=ticked)
+        except Unavailable as error:
+            log.error("cannot save the accounts; checks go on: %s", error)
