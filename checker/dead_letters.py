@@ -6,9 +6,10 @@ import logging
 import msgspec
 
 from checker.writer import BatchWriter
+from common import results
 from common.errors import Unavailable
-from common.results import DeadLetter
 from common.tasks import wait_for
+from common.transports.base import DeadLetter
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +29,13 @@ class _Fate:
         self.known.set()
 
 
-async def send_to_scheduler(feed: BatchWriter | None, topic: str, data: bytes, reason: str) -> None:
+async def send_to_scheduler(feed: BatchWriter | None, letter: DeadLetter) -> None:
     """Return once the scheduler has stored it. Raises Unavailable, so that the queue keeps the message."""
     if feed is None:
-        log.error("a pushed message from %s cannot be run and stays in its queue: %s", topic, reason)
+        log.error("a message from %s cannot run and stays in its queue: %s", letter.topic, letter.reason)
         raise Unavailable("SCHEDULER_URL is not set, so there is nowhere to keep it")
     fate = _Fate()
-    feed.add(msgspec.json.encode(DeadLetter(topic, reason, data)), fate)
+    feed.add(msgspec.json.encode(results.DeadLetter(letter.topic, letter.reason, letter.data)), fate)
     feed.hurry()
     if not await wait_for(fate.known, STORE_SECONDS):
         raise Unavailable(f"the scheduler did not take it within {STORE_SECONDS}s")
