@@ -65,7 +65,10 @@ class Checker:
             await self._shut_down()
 
     async def drain(self) -> bool:
-        """Finish the packs whose cronTimestamp has come. False if a queue or the sink kept us from it."""
+        """Finish the packs whose cronTimestamp has come. False if a queue or the sink kept us from it.
+
+        Call it before anything has been pulled.
+        """
         self.pipeline.horizon = self.clock()
         quiet = waited = seen = 0
         while quiet < DRAIN_QUIET_SECONDS or self.pipeline.busy:

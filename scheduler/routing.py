@@ -22,12 +22,12 @@ class Routes:
     regions: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, text: str) -> "Routes":
-        """Read `cloudtasks,ams=pubsub`."""
+    def parse(cls, text: str, *, deployed: bool = False) -> "Routes":
+        """Read `cloudtasks,ams=pubsub`. The local transport reaches no deployed checker."""
         chosen: dict[str, str] = {}
         for part in filter(str.strip, text.split(",")):
             region, _, name = (word.strip() for word in part.rpartition("="))
-            if name not in TRANSPORTS:
+            if name not in TRANSPORTS or (deployed and name == "local"):
                 raise BadInput(f"unknown transport {name!r}; choose pubsub, nats or cloudtasks")
             if chosen.setdefault(region, name) != name:
                 raise BadInput(f"{text!r} gives {region or 'the default'} two transports")
@@ -39,6 +39,10 @@ class Routes:
         return ",".join(
             [self.default, *(f"{region}={name}" for region, name in sorted(self.regions.items()))]
         )
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({self.default, *self.regions.values()})
 
     def of(self, region: str) -> str:
         return self.regions.get(region, self.default)
@@ -69,7 +73,7 @@ class Router:
         if row := await self._db.read(lambda db: db.execute("SELECT switched_to FROM routes").fetchone()):
             self.routes = Routes.parse(row[0])
             log.info("using transport %s, as switched from %s", self.routes, self.setting)
-        for name in {self.routes.default, *self.routes.regions.values()}:
+        for name in self.routes.names:
             self.transport(name)
 
     def transport(self, name: str) -> Transport:

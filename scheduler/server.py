@@ -40,7 +40,7 @@ class MachineRoutes:
             return error_response(404, f"unknown data source; rows go to ?name={datasource}")
         try:
             body = await request.clone(client_max_size=MAX_EVENTS_BYTES).read()
-            stored, quarantined = await (self._absorb(body) if name == FEED else scheduler.store.insert(body))
+            stored, quarantined = await (self._absorb(body) if name == FEED else scheduler.store_rows(body))
         except web.RequestPayloadError:
             return error_response(400, "the body does not match its Content-Encoding")
         except Unavailable as error:

@@ -70,6 +70,7 @@ class Scheduler:
         """Why the monitor file, as it is now, is not the one in use."""
         self.verdicts: Counter[tuple[str, str]] = Counter()
         self.on_verdicts: Callable[[Sequence[Verdict]], None] | None = None
+        self.on_rows: Callable[[bytes], None] | None = None
         self.ticker.configure(config.monitors.values())
         self.fleet.expect(config.regions)
         self._new_configs: asyncio.Queue[Config] = asyncio.Queue()
@@ -102,6 +103,13 @@ class Scheduler:
         self.verdicts.update([(verdict.region, verdict.outcome) for verdict in verdicts])
         if self.on_verdicts and verdicts:
             self.on_verdicts(verdicts)
+
+    async def store_rows(self, ndjson: bytes) -> tuple[int, int]:
+        """How many were stored, and how many quarantined."""
+        counts = await self.store.insert(ndjson)
+        if self.on_rows:
+            self.on_rows(ndjson)
+        return counts
 
     async def status(self, minutes: int = 10) -> FleetStatus:
         dead_letters, _ = await self.dead_letters.summary()

@@ -1,0 +1,3 @@
+from farcheck.cli import main
+
+main(prog_name="farcheck")

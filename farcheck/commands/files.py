@@ -1,0 +1,53 @@
+"""`farcheck validate` and `farcheck import`."""
+
+import os
+
+import click
+
+from farcheck.flags import Flags
+from farcheck.output import counted, print_json, say
+from scheduler.config.load import load
+from scheduler.config.problems import InvalidConfig
+
+
+def validate(flags: Flags) -> int:
+    try:
+        config = load(flags.file, os.environ)
+    except InvalidConfig as invalid:
+        if flags.as_json:
+            print_json(invalid.problems)
+        else:
+            click.echo(invalid)
+            say(counted(len(invalid.problems), "problem"), colour="red", aside=True)
+        return 2
+    for warning in config.warnings:
+        say(f"warning: {warning}", colour="yellow", aside=True)
+    active = [monitor for monitor in config.monitors.values() if monitor.active]
+    if unplaced := sum(not monitor.regions for monitor in active):
+        say(f"note: `scheduler` needs regions, which {counted(unplaced, 'monitor')} here lack", aside=True)
+    if flags.as_json:
+        print_json(
+            [
+                {
+                    "valid": True,
+                    "monitors": len(config.monitors),
+                    "active": len(active),
+                    "regions": config.regions,
+                }
+            ]
+        )
+    else:
+        monitors, regions = counted(len(config.monitors), "monitor"), counted(len(config.regions), "region")
+        say(f"{flags.file} is valid: {monitors} ({len(active):,} active) in {regions}", colour="green")
+    return 0
+
+
+def import_gatus(flags: Flags) -> None:
+    from scheduler.config import gatus
+
+    text, notes = gatus.import_gatus(flags.file)
+    click.echo(text, nl=False)
+    if notes:
+        say("Not carried over, or changed:", colour="yellow", aside=True)
+    for note in notes:
+        say(f"  {note}", aside=True)

@@ -1,0 +1,85 @@
+"""`farcheck run`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import click
+import msgspec
+
+from checker.attempts import Result
+from checker.probes import Probes
+from checker.service import Checker, CheckerSettings
+from common.clock import DAY, MINUTE, wall_clock
+from common.errors import BadInput
+from common.packs import Header
+from common.spec import Spec
+from farcheck import process
+from farcheck.flags import Flags, probe_settings
+from farcheck.monitors import load_monitors
+from farcheck.output import counted, outcome_line, print_json, say
+from farcheck.progress import progress
+
+MS_BETWEEN_STARTS = 1
+"""On average. Starting them all at once would measure the queue at the target."""
+
+
+async def check_here(specs: Sequence[Spec], flags: Flags, on_result: Callable[[Spec, Result], None]) -> None:
+    """Run each spec once, through the checker's own pipeline, and store nothing."""
+    max_active = min(len(specs), getattr(flags, "max_active_checks", 1))
+    process.allow_open_files(max_active)
+    probes = Probes(probe_settings(flags))
+    pipeline = Checker(CheckerSettings("local", max_active), probes, None, None, wall_clock).pipeline
+    header = Header("local", wall_clock(), min(MS_BETWEEN_STARTS * (len(specs) - 1), MINUTE), "api")
+
+    async def check(spec: Spec) -> None:
+        # With no next check to make way for, none is ever too late.
+        on_result(
+            spec, await pipeline.check(header, msgspec.structs.replace(spec, interval=DAY), store=False)
+        )
+
+    try:
+        await asyncio.gather(*map(check, specs))
+    finally:
+        await pipeline.stop(0)
+        await probes.close()
+
+
+def as_json(monitor_id: str, result: Result) -> object:
+    return result.row or {"monitorId": monitor_id, "requestStatus": result.outcome, "message": result.problem}
+
+
+def exit_status(outcomes: Counter[str]) -> int:
+    return 2 if outcomes["refused"] else 1 if outcomes.keys() - {"success", "degraded"} else 0
+
+
+async def run(flags: Flags) -> int:
+    specs = [monitor.spec for monitor in load_monitors(flags.file).monitors.values() if monitor.active]
+    if not specs:
+        raise BadInput(f"{flags.file} has no active monitor")
+    results: dict[str, Result] = {}
+    with progress("Checking") as advance:
+
+        def on_result(spec: Spec, result: Result) -> None:
+            results[spec.id] = result
+            advance(len(results), len(specs))
+            if flags.as_json:
+                print_json([as_json(spec.id, result)])
+
+        await check_here(specs, flags, on_result)
+    outcomes: Counter[str] = Counter(result.outcome for result in results.values())
+    if not flags.as_json:
+        # Failures come last, where the end of a CI log shows them.
+        for spec in sorted(specs, key=lambda spec: results[spec.id].outcome != "success"):
+            outcome, row, problem = results[spec.id]
+            click.echo(
+                outcome_line(
+                    outcome, spec.id, row.latency_us if row else None, row.message if row else problem
+                )
+            )
+        words = {"success": "up", "error": "down"}
+        tally = ", ".join(
+            f"{count:,} {words.get(outcome, outcome)}" for outcome, count in outcomes.most_common()
+        )
+        say(f"{counted(len(specs), 'monitor')}: {tally}")
+    return exit_status(outcomes)

@@ -1,0 +1,73 @@
+"""`farcheck scheduler`."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from common.clock import MINUTE, floor, iso, wall_clock
+from common.settings import TinybirdSettings
+from common.tasks import running
+from common.transports import open_transport
+from common.web import serving
+from farcheck import process
+from farcheck.flags import Flags, cron_secret, data_dir, local_url, queue_settings
+from farcheck.monitors import follow_edits, load_monitors
+from farcheck.output import counted
+from scheduler.routing import Routes
+from scheduler.server import build_app
+from scheduler.service import open_scheduler
+from scheduler.settings import SchedulerSettings
+
+log = logging.getLogger(__name__)
+
+
+def scheduler_settings(flags: Flags) -> SchedulerSettings:
+    """What `up` and `scheduler` have in common."""
+    return SchedulerSettings(
+        data_dir=data_dir(flags),
+        window=flags.spread_window,
+        dashboard_token=flags.dashboard_token or "",
+        public_url=flags.public_url or local_url(flags.host, flags.port),
+        raw_days=flags.retention_days,
+    )
+
+
+async def scheduler(flags: Flags) -> int:
+    settings = replace(
+        scheduler_settings(flags),
+        transport=str(Routes.parse(flags.checker_transport, deployed=True)),
+        cron_secret=flags.cron_secret or "" if flags.once else cron_secret(flags),
+        tinybird=TinybirdSettings(
+            url=flags.tinybird_url,
+            read_token=flags.tinybird_read_token or "",
+            datasource=flags.tinybird_datasource,
+        ),
+    )
+    config = load_monitors(flags.file, need_regions=True)
+    transports = partial(open_transport, settings=queue_settings(flags))
+    async with open_scheduler(settings, config, transports, wall_clock) as service:
+        if flags.once:
+            minute = floor(wall_clock(), MINUTE) + MINUTE
+            published = await service.ticker.tick(minute)
+            log.info("%s %s", "published" if published else "could not publish all of", iso(minute))
+            return 0 if published else 1
+        stop = process.stop_signal()
+        edits = partial(
+            follow_edits, flags.file, config, service.configure, service.reject_config, need_regions=True
+        )
+        async with (
+            serving(build_app(service), flags.host, flags.port) as port,
+            service.running(),
+            running(edits()),
+        ):
+            monitors, regions = (
+                counted(len(config.monitors), "monitor"),
+                counted(len(config.regions), "region"),
+            )
+            url = local_url(flags.host, port)
+            log.info(
+                "scheduling %s in %s over %s; serving at %s", monitors, regions, service.router.routes, url
+            )
+            process.settle()
+            await stop.wait()
+    return 0

@@ -1,0 +1,94 @@
+"""`farcheck up`."""
+
+import secrets
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from urllib.parse import quote
+
+import click
+
+from common.results import Verdict
+from common.tasks import running
+from farcheck import process
+from farcheck.client import Login
+from farcheck.commands.scheduler import scheduler_settings
+from farcheck.flags import Flags, data_dir, probe_settings
+from farcheck.local import local_fleet, localised
+from farcheck.monitors import follow_edits, load_monitors
+from farcheck.output import counted, outcome_line, say
+from scheduler.config.model import Config
+
+LIST_EVERY_RESULT_UP_TO = 50
+SUMMARY_SECONDS = 10
+
+
+async def up(flags: Flags) -> None:
+    as_written = load_monitors(flags.file)
+    localise = partial(localised, simulate=flags.simulate_regions)
+    config = localise(as_written)
+    folder = data_dir(flags)
+    token = flags.dashboard_token or Login.lasting_token(folder)
+    settings = replace(scheduler_settings(flags), cron_secret=secrets.token_hex(16), dashboard_token=token)
+    process.allow_open_files(flags.max_active_checks)
+    # Pages and queries run on threads, which must hand the interpreter back to the probes promptly.
+    sys.setswitchinterval(0.001)
+    fleet = local_fleet(
+        settings,
+        config,
+        probe_settings(flags),
+        host=flags.host,
+        port=flags.port,
+        max_active=flags.max_active_checks,
+    )
+    async with fleet as (scheduler, url):
+        stop = process.stop_signal()
+        Login(url, token).keep(folder)
+        if flags.as_json:
+            scheduler.on_rows = partial(click.echo, nl=False)
+        else:
+            scheduler.on_verdicts = _Results(config).show
+        _introduce(config, flags, url if flags.dashboard_token else f"{url}/login?token={quote(token)}")
+        process.settle()
+        edits = follow_edits(
+            flags.file, as_written, lambda new: scheduler.configure(localise(new)), scheduler.reject_config
+        )
+        async with running(edits):
+            await stop.wait()
+        say("Stopping: finishing the checks that have started.", aside=True)
+
+
+def _introduce(config: Config, flags: Flags, link: str) -> None:
+    active = counted(sum(monitor.active for monitor in config.monitors.values()), "monitor")
+    where = f"simulated regions {', '.join(config.regions)}" if flags.simulate_regions else "region local"
+    say(f"Checking {active} from this machine, as {where}: each once now, then on schedule.", aside=True)
+    say(f"Dashboard: {link}", colour="cyan", aside=True)
+    say(f"Data is in {data_dir(flags)}. Press Ctrl-C to stop.", aside=True)
+
+
+class _Results:
+    """Every result of a small file. For a large one, changes and a regular count."""
+
+    def __init__(self, config: Config) -> None:
+        self._all = sum(len(m.regions) for m in config.monitors.values()) <= LIST_EVERY_RESULT_UP_TO
+        self._unwell: dict[tuple[str, str], str] = {}
+        self._count = 0
+        self._next_summary = 0.0
+
+    def show(self, verdicts: Sequence[Verdict]) -> None:
+        lines = []
+        for v in verdicts:
+            before = self._unwell.pop((v.monitor_id, v.region), "success")
+            if v.outcome != "success":
+                self._unwell[v.monitor_id, v.region] = v.outcome
+            if self._all or v.outcome != before:
+                line = outcome_line(v.outcome, f"{v.monitor_id} ({v.region})", v.latency_us, v.message)
+                lines.append(f"{time.strftime('%H:%M:%S', time.localtime(v.timestamp / 1000))} {line}\n")
+        self._count += len(verdicts)
+        if not self._all and time.monotonic() >= self._next_summary:
+            self._next_summary = time.monotonic() + SUMMARY_SECONDS
+            so_far = counted(self._count, "check")
+            lines.append(f"{time.strftime('%H:%M:%S')} {so_far} so far; {len(self._unwell):,} not up now\n")
+        click.echo("".join(lines), nl=False)

@@ -1,0 +1,95 @@
+"""A whole fleet in one process. The checkers still write to the scheduler over HTTP, as deployed ones do."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from checker.otlp import Exporter
+
+from checker.probes import Probes
+from checker.service import Checker, CheckerSettings
+from checker.sink import EventsApi
+from common.clock import SECOND, wall_clock
+from common.results import FEED
+from common.settings import ProbeSettings, QueueSettings
+from common.tasks import running, wait_for
+from common.transports import open_transport
+from common.transports.base import region_topics
+from common.web import serving
+from farcheck.flags import local_url
+from scheduler.config.model import Config
+from scheduler.server import build_app
+from scheduler.service import Scheduler, open_scheduler
+from scheduler.settings import SchedulerSettings
+
+LOCAL = "local"
+SHUTDOWN_TIMEOUT = 8 * SECOND
+
+
+def localised(config: Config, *, simulate: bool) -> Config:
+    """The monitors as they run on one machine: all in one region, unless their own are simulated."""
+    monitors = {
+        id_: m
+        if simulate and m.regions
+        else replace(m, regions=(LOCAL,), alert=replace(m.alert, quorum=None))
+        for id_, m in config.monitors.items()
+    }
+    return replace(config, monitors=monitors)
+
+
+@asynccontextmanager
+async def local_fleet(
+    settings: SchedulerSettings,
+    config: Config,
+    probe_settings: ProbeSettings,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    max_active: int = 1000,
+) -> AsyncIterator[tuple[Scheduler, str]]:
+    """Run for the length of the block, which gets the scheduler and its URL. Each region has a checker."""
+    transport = open_transport(LOCAL, QueueSettings())
+    exporter = Exporter(probe_settings, wall_clock)
+    probes = Probes(probe_settings)
+    stop = asyncio.Event()
+
+    async def run_checker(region: str) -> None:
+        rows, feed = (
+            EventsApi(url, name, f"Basic {settings.cron_secret}")
+            for name in (settings.tinybird.datasource, FEED)
+        )
+        own = CheckerSettings(
+            region, max_active, shutdown_timeout=SHUTDOWN_TIMEOUT, simulated=region != LOCAL
+        )
+        checker = Checker(own, probes, rows, feed, wall_clock)
+        checker.reporter.export = exporter.export
+        async with checker.running({LOCAL: transport.consumer(region_topics(region))}):
+            await stop.wait()
+
+    async def run_checkers() -> None:
+        started: set[str] = set()
+        async with asyncio.TaskGroup() as group:
+            while not stop.is_set():
+                for region in set(scheduler.config.regions or [LOCAL]) - started:
+                    started.add(region)
+                    group.create_task(run_checker(region))
+                await wait_for(stop, 2)
+        stopped.set()
+
+    stopped = asyncio.Event()
+    try:
+        async with (
+            open_scheduler(settings, config, lambda _: transport, wall_clock) as scheduler,
+            serving(build_app(scheduler), host, port) as port,
+        ):
+            url = local_url(host, port)
+            # What was due before this start is covered by the check that every monitor gets now.
+            scheduler.ticker.not_before = wall_clock()
+            async with scheduler.running(), running(run_checkers(), exporter.run()):
+                await scheduler.ticker.run_all_now()
+                yield scheduler, url
+                stop.set()
+                await stopped.wait()
+    finally:
+        await probes.close()

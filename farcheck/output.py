@@ -1,0 +1,51 @@
+"""Printing. Text from monitors and targets is always printed as text: no markup, no control codes."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from scheduler.config.problems import printable
+
+_LOOKS = {"success": ("up", "green"), "degraded": ("degraded", "yellow"), "error": ("DOWN", "red")}
+
+
+def say(text: str = "", *, colour: str | None = None, aside: bool = False) -> None:
+    """An aside goes to standard error, to keep standard output fit for a pipe."""
+    click.secho(printable(text), fg=colour, err=aside)
+
+
+def print_json(values: Iterable[object]) -> None:
+    click.echo(msgspec.json.Encoder().encode_lines(values), nl=False)
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, left: Sequence[int] = (0,)
+) -> None:
+    """Columns are right-aligned, except those in `left`. Nothing is cut to fit the terminal."""
+    from rich.cells import cell_len
+
+    cells = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def line(row: list[str]) -> str:
+        padding = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        padded = (c + p if i in left else p + c for i, (c, p) in enumerate(zip(row, padding, strict=True)))
+        return "  ".join(padded).rstrip()
+
+    click.secho(line(cells[0]), bold=True)
+    click.echo("".join(f"{line(row)}\n" for row in cells[1:]), nl=False)
+
+
+def outcome_line(outcome: str, name: str, latency_us: int | None, message: str | None) -> str:
+    word, colour = _LOOKS.get(outcome, (outcome, "magenta"))
+    rest = printable(f"{milliseconds(latency_us):>10}  {name}" + (f"  {message}" if message else ""))
+    return click.style(f"{word:8}", fg=colour, bold=True) + rest
+
+
+def milliseconds(us: float | None) -> str:
+    return "-" if us is None else f"{us / 1000:.1f} ms"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
