@@ -1,17 +1,176 @@
 """Keeps a monitor's secrets out of everything that is stored or shown."""
 
+import html
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
+
+from common.hosts import parse_url, with_port
 from common.spec import HttpRequest, Spec, TcpRequest
+
+HIDDEN = "[redacted]"
+HARMLESS_HEADERS = frozenset(
+    {"accept", "accept-encoding", "accept-language", "cache-control", "connection", "content-encoding"}
+    | {"content-length", "content-type", "host", "origin", "pragma", "range", "user-agent"}
+)
+"""Request headers that hold no credentials. The value of any other is a secret."""
+
+_SHORTEST = 4
+"""Hiding a value like `1` or `eu` would garble every message, and the gaps would give it away."""
+_DISTINCTIVE = 6
+"""A shorter value is hidden only as a whole word."""
+_COMMON = frozenset({"true", "false", "null", "none", "http", "https"})
+_MAX_PIECES = 200
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]*")
+_BODY_VALUE = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?|=([^&"]+)')
+_ESCAPE = re.compile(r"%[0-9A-F]{2}")
+_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+
+
+class Redactor:
+    def __init__(self, spec: Spec, cookies: Iterable[str] = ()) -> None:
+        self._labels: dict[str, str] = {}
+        for value in islice(cookies, _MAX_PIECES):
+            if len(value) >= _DISTINCTIVE:
+                self._add(value, HIDDEN)
+        for value in _request_secrets(spec):
+            self._add(value, HIDDEN)
+        for name, value in spec.secrets:
+            for piece in _pieces(value):
+                self._add(piece, f"${{{name}}}")
+        self.has_secrets = bool(self._labels)
+
+    def _add(self, value: str, label: str) -> None:
+        value = value.strip()
+        if len(value) >= _SHORTEST and value.lower() not in _COMMON:
+            for spelling in _spellings(value):
+                self._labels[spelling] = label
+
+    def __call__(self, text: str, *, cut: bool = False) -> str:
+        """With `cut`, the text is the start of something longer, so it may end inside a secret."""
+        if not self.has_secrets:
+            return text
+        spans = [
+            (start, -end, label)
+            for secret, label in self._labels.items()
+            if cut or secret in text
+            for start, end in _find(secret, text, cut)
+        ]
+        parts, done = [], 0
+        for start, negated_end, label in sorted(spans):
+            if start >= done:
+                parts += [text[done:start], label]
+            done = max(done, -negated_end)
+        return "".join([*parts, text[done:]])
+
+    def clip(self, text: str, limit: int, *, cut: bool = False) -> str:
+        """At most `limit` characters that can be encoded, with no secret in them, whole or in part."""
+        window = 2 * limit
+        cut = cut or len(text) > window
+        shown = self(text[:window], cut=cut)
+        if cut or len(shown) > limit:
+            shown = shown[: limit - 1] + "…"
+        return shown if shown.isascii() else shown.encode(errors="replace").decode()
+
+
+def _find(secret: str, text: str, cut: bool) -> Iterator[tuple[int, int]]:
+    start = text.find(secret)
+    while start >= 0:
+        end = start + len(secret)
+        if len(secret) >= _DISTINCTIVE or not (
+            text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
+        ):
+            yield start, end
+        start = text.find(secret, end)
+    if cut:
+        # The cut may have split a character, which then decodes as U+FFFD.
+        whole = text.rstrip("\ufffd")
+        start = whole.find(secret[0], max(0, len(whole) - len(secret)))
+        while start >= 0 and not secret.startswith(whole[start:]):
+            start = whole.find(secret[0], start + 1)
+        if start >= 0:
+            yield start, len(text)
+
+
+def _spellings(value: str) -> set[str]:
+    """The ways in which a target may send a value back."""
+    if _PLAIN.fullmatch(value):
+        return {value, value.lower()}
+    encoded = {quote(value), quote(value, safe=""), quote_plus(value)}
+    escaped = json.dumps(value)[1:-1]
+    return {
+        *(value, value.lower(), unquote(value), html.escape(value)),
+        *(escaped, escaped.replace("/", "\\/"), json.dumps(value, ensure_ascii=False)[1:-1]),
+        *encoded,
+        *(_ESCAPE.sub(lambda match: match[0].lower(), each) for each in encoded),
+    }
+
+
+def _pieces(value: str) -> list[str]:
+    """A value that is a whole URL shows up in parts: its host in an error, its path in a redirect."""
+    try:
+        url = parse_url(value)
+    except ValueError:
+        return [value]
+    return [value, url.host, url.path]
+
+
+def _request_secrets(spec: Spec) -> Iterator[str]:
+    request = spec.request
+    if isinstance(request, TcpRequest):
+        if request.send.strip() != request.expect.strip():
+            yield from _body_secrets(request.send)
+    elif isinstance(request, HttpRequest):
+        if "@" in request.url and (credentials := parse_url(request.url).credentials):
+            user, colon, password = credentials.partition(":")
+            yield from (credentials, password if colon else user)
+            yield b64encode(unquote(f"{user}:{password}").encode()).decode()
+        for name, value in request.headers:
+            if name.lower() == "cookie":
+                yield from (pair.split("=", 1)[-1] for pair in value.split(";"))
+            elif name.lower().endswith("authorization"):
+                yield value.split(" ", 1)[-1]
+            elif name.lower() not in HARMLESS_HEADERS:
+                yield value
+        if request.body or request.binary_body:
+            yield from _body_secrets(request.body or request.binary_body.decode(errors="replace"))
+
+
+def _body_secrets(body: str) -> Iterator[str]:
+    """The body, and the values in it if it is JSON or a form, since an echo may be laid out anew."""
+    yield body
+    for match in islice(_BODY_VALUE.finditer(body[:65536]), _MAX_PIECES):
+        quoted, is_key, form_value = match.groups()
+        value = unquote_plus(form_value) if form_value else quoted
+        if not is_key and len(value) >= _DISTINCTIVE:
+            yield value
 
 
 def redact(spec: Spec, text: str) -> str:
-    for name, value in spec.secrets:
-        text = text.replace(value, f"${{{name}}}")
-    return text
+    return Redactor(spec)(text)
 
 
 def shown_target(spec: Spec) -> str:
     """The URL, `host:port` or name that a monitor checks, fit to be shown."""
     request = spec.request
     if isinstance(request, HttpRequest):
-        return redact(spec, request.url)
-    return redact(spec, f"{request.host}:{request.port}" if isinstance(request, TcpRequest) else request.host)
+        target = request.url
+    else:
+        target = (
+            with_port(request.host.strip("[]"), request.port)
+            if isinstance(request, TcpRequest)
+            else request.host
+        )
+    if spec.secrets:
+        # This text is the user's own, so even a short value is there because it was put there.
+        names = {value: name for name, value in spec.secrets if value and value in target}
+        patterns = [
+            re.escape(value) if len(value) >= _SHORTEST else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
+            for value in sorted(names, key=len, reverse=True)
+        ]
+        if patterns:
+            target = re.sub("|".join(patterns), lambda match: f"${{{names[match[0]]}}}", target)
+    return _CREDENTIALS.sub("", target, count=1) if "@" in target else target

@@ -1,0 +1,194 @@
+"""Holds each assertion against what was measured."""
+
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from checker.probes.base import Measurement
+from checker.probes.bodies import MAX_BODY_BYTES, MIB, Undecodable, decode
+from common.clock import DAY
+from common.expressions import as_number, compile_pattern, parse_json, select
+from common.hosts import ip_literal
+from common.redact import HIDDEN, Redactor
+from common.spec import Assertion
+
+_SHOWN_CHARACTERS = 200
+_SHOWN_VALUES = 10
+_ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+_NEGATIONS = {"not_eq": "eq", "not_contains": "contains", "empty": "not_empty"}
+_VERBS = {
+    "eq": "be",
+    "not_eq": "differ from",
+    "gt": "be over",
+    "gte": "be at least",
+    "lt": "be under",
+    "lte": "be at most",
+    "contains": "contain",
+    "not_contains": "not contain",
+    "empty": "be empty",
+    "not_empty": "not be empty",
+    "matches": "match",
+}
+_SUBJECTS = {
+    "statusCode": "the status",
+    "header": "header {}",
+    "textBody": "the body",
+    "jsonBody": "{}",
+    "certificateDays": "the certificate's days left",
+    "dnsRecord": "the {} record",
+}
+
+
+class Outcome(msgspec.Struct, gc=False):
+    """One assertion's result, free of secrets."""
+
+    kind: str
+    key: str
+    compare: str
+    target: str
+    actual: str | None
+    passed: bool
+
+
+class _Unknowable(Exception):
+    """There is nothing to compare, which fails the assertion whatever it says."""
+
+
+class Evidence:
+    """A measurement, with its body decoded and parsed at most once."""
+
+    def __init__(self, found: Measurement, now: int, redactor: Redactor) -> None:
+        self._found = found
+        self._now = now
+        self._redactor = redactor
+
+    def test(self, assertion: Assertion) -> tuple[Outcome, str]:
+        """The outcome and, if it failed, what was expected and what came."""
+        actual, problem = None, "there is none"
+        try:
+            values = self._values(assertion)
+        except (_Unknowable, Undecodable) as error:
+            passed, problem = False, str(error)
+        else:
+            passed = _holds(assertion, values)
+            if values:
+                actual = self._show(assertion, values)
+        key, target = (
+            self._redactor.clip(text, _SHOWN_CHARACTERS) for text in (assertion.key, assertion.target)
+        )
+        outcome = Outcome(assertion.kind, key, assertion.compare, target, actual, passed)
+        if passed:
+            return outcome, ""
+        expected = (
+            f"expected {_SUBJECTS[assertion.kind].format(key or 'the JSON')} to {_VERBS[assertion.compare]}"
+        )
+        if not assertion.compare.endswith("empty"):
+            expected += f" {_quoted(target)}"
+        return (
+            outcome,
+            f"{expected}, but {problem}" if actual is None else f"{expected}, got {_quoted(actual)}",
+        )
+
+    def _show(self, assertion: Assertion, values: list[Any]) -> str:
+        if assertion.kind == "header" and assertion.key.lower() == "set-cookie":
+            values = [hide_cookie(value) for value in values]
+        return self._redactor.clip(", ".join(map(_text, values[:_SHOWN_VALUES])), _SHOWN_CHARACTERS)
+
+    def _values(self, assertion: Assertion) -> list[Any]:
+        found = self._found
+        match assertion.kind:
+            case "statusCode":
+                return [found.status_code]
+            case "header":
+                return [value for name, value in found.headers or () if name == assertion.key.lower()]
+            case "textBody":
+                return [self._body]
+            case "dnsRecord":
+                return (found.records or {}).get(assertion.key, [])
+            case "certificateDays":
+                if found.certificate is None:
+                    raise _Unknowable("no certificate was seen")
+                return [(found.certificate.expires - self._now) // DAY]
+            case "jsonBody":
+                try:
+                    values = select(assertion.key or "$", self._json)
+                except ValueError as error:
+                    raise _Unknowable(str(error)) from None
+                if not values and assertion.compare != "empty":
+                    raise _Unknowable("that path is missing from the body")
+                return values
+
+    @cached_property
+    def _body(self) -> str:
+        if self._found.body is None:
+            raise _Unknowable(f"the body is over the limit of {MAX_BODY_BYTES // MIB} MiB")
+        return decode(self._found.body, self._found.headers or [])
+
+    @cached_property
+    def _json(self) -> Any:
+        return parse_json(self._body)
+
+
+def hide_cookie(header: str) -> str:
+    """A Set-Cookie header with its name and attributes, but not its value."""
+    pair, semicolon, attributes = header.partition(";")
+    return pair[: pair.find("=") + 1] + HIDDEN + semicolon + attributes
+
+
+def _holds(assertion: Assertion, values: list[Any]) -> bool:
+    """Of several values, one must match; for a negation, none may; and all must be within a bound."""
+    compare = assertion.compare
+    if order := _ORDERS.get(compare):
+        bound, numbers = as_number(assertion.target), [as_number(_text(value)) for value in values]
+        return bool(numbers) and all(n is not None and bound is not None and order(n, bound) for n in numbers)
+    positive = _NEGATIONS.get(compare, compare)
+    return any(_matches(assertion, positive, value) for value in values) == (positive == compare)
+
+
+def _matches(assertion: Assertion, compare: str, value: Any) -> bool:
+    if compare == "not_empty":
+        return value not in (None, "", [], {})
+    text, target = _text(value), assertion.target
+    if compare == "matches":
+        return compile_pattern(target).search(text.encode(errors="replace")) is not None
+    if assertion.kind == "dnsRecord" and assertion.key not in ("TXT", "CAA"):
+        return _matches_record(assertion, compare, text)
+    if compare == "contains":
+        if isinstance(value, list):
+            return any(_matches(assertion, "eq", item) for item in value)
+        return target in text
+    if isinstance(value, str):
+        return text == target
+    if isinstance(value, list | dict):
+        try:
+            return bool(value == parse_json(target))
+        except ValueError:
+            return False
+    number = as_number(text)
+    return text == target or (number is not None and number == as_number(target))
+
+
+def _matches_record(assertion: Assertion, compare: str, record: str) -> bool:
+    """Names ignore case and a final dot, and an MX or SRV record also equals its host alone."""
+    target = assertion.target.lower()
+    if compare == "contains":
+        return target in f"{record}."
+    target = ip_literal(target) or target if assertion.key == "AAAA" else target.removesuffix(".") or "."
+    return target == record or (assertion.key in ("MX", "SRV") and target == record.split()[-1])
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _quoted(text: str) -> str:
+    return text if as_number(text) is not None else f'"{text}"'

@@ -1,0 +1,92 @@
+"""Takes one measurement of any kind."""
+
+import asyncio
+import resource
+import socket
+from contextlib import suppress
+from typing import Protocol
+
+from checker.probes import kernel
+from checker.probes.base import Failure, Measurement, NoRoute, OwnTrouble, Refused, TimedOut, blame
+from checker.probes.curl import Engine
+from checker.probes.dns import DnsProbe
+from checker.probes.http import HttpProbe
+from checker.probes.icmp import IcmpProbe
+from checker.probes.network import Network
+from checker.probes.resolver import Resolver
+from checker.probes.stopwatch import Stopwatch
+from checker.probes.tcp import TcpProbe
+from common.expressions import compile_path, compile_pattern
+from common.redact import redact
+from common.settings import ProbeSettings
+from common.spec import DnsRequest, HttpRequest, IcmpRequest, Spec, TcpRequest
+
+_WANTED_DESCRIPTORS = 65536
+
+
+class _Kind(Protocol):
+    async def measure(self, spec: Spec, watch: Stopwatch, found: Measurement) -> None:
+        """Note in `found` what is learned on the way, so that a Failure keeps the phases before it."""
+
+
+class Probes:
+    def __init__(self, settings: ProbeSettings) -> None:
+        self._loop = asyncio.get_running_loop()
+        network = Network(Resolver(settings.dns_servers), settings.allow_private)
+        self._engine = Engine(settings.ca_file)
+        # The kernel stamps packets only while some socket asks for it, and takes a moment to start.
+        self._stamp_keeper = kernel.stamped_socket("", socket.SOCK_DGRAM)
+        self._by_kind: dict[type, _Kind] = {
+            HttpRequest: HttpProbe(network, self._engine),
+            TcpRequest: TcpProbe(network, self._engine),
+            DnsRequest: DnsProbe(network),
+            IcmpRequest: IcmpProbe(network),
+        }
+        _allow_more_descriptors()
+
+    async def probe(self, spec: Spec) -> Measurement:
+        """Make one attempt. Raises OwnTrouble or Refused, with no secret in the message. Safe to cancel."""
+        found, watch = Measurement(), Stopwatch(self._loop, spec.timeout)
+        try:
+            try:
+                if spec.assertions:
+                    _compile_expressions(spec)
+                await self._by_kind[type(spec.request)].measure(spec, watch, found)
+            except OSError as error:
+                raise blame(error, watch.doing) from None
+            except MemoryError:
+                raise OwnTrouble(f"out of memory while {watch.doing}") from None
+        except (Refused, NoRoute) as error:
+            raise Refused(redact(spec, str(error))) from None
+        except OwnTrouble as error:
+            raise OwnTrouble(redact(spec, str(error))) from None
+        except (Failure, TimedOut) as error:
+            found.error, found.timed_out = str(error), isinstance(error, TimedOut)
+        finally:
+            found.self_delay_us = watch.stop()
+        return found
+
+    async def close(self) -> None:
+        self._engine.close()
+        self._stamp_keeper.close()
+
+
+def _compile_expressions(spec: Spec) -> None:
+    """Before anything is sent: a check that cannot be judged should not touch its target."""
+    try:
+        for assertion in spec.assertions:
+            if assertion.compare == "matches":
+                compile_pattern(assertion.target)
+            if assertion.kind == "jsonBody" and assertion.key:
+                compile_path(assertion.key)
+    except ValueError as error:
+        raise Refused(f"an assertion cannot be used: {error}") from None
+
+
+def _allow_more_descriptors() -> None:
+    """An HTTP check holds three, and the usual soft limit of 1,024 is only there for `select`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_WANTED_DESCRIPTORS, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

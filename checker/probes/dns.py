@@ -1,0 +1,64 @@
+"""Looks up a name's records."""
+
+from typing import Any
+
+from checker.probes.base import Failure, Measurement
+from checker.probes.network import Network
+from checker.probes.queries import NXDOMAIN, ask, response_code
+from checker.probes.stopwatch import Stopwatch
+from common.hosts import ascii_host, parse_server
+from common.spec import DnsRequest, Spec
+
+_TYPES = {"A": 1, "NS": 2, "CNAME": 5, "SOA": 6, "MX": 15, "TXT": 16, "AAAA": 28, "SRV": 33, "CAA": 257}
+
+
+class DnsProbe:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    async def measure(self, spec: Spec, watch: Stopwatch, found: Measurement) -> None:
+        request = spec.request
+        assert isinstance(request, DnsRequest)
+        host = ascii_host(request.host)
+        types = list(dict.fromkeys([*request.records, *(each.key for each in spec.assertions)])) or [
+            "A",
+            "AAAA",
+        ]
+        servers = self._network.resolver.servers
+        if request.resolver:
+            servers = [parse_server(request.resolver)]
+            self._network.permitted([servers[0][0]])
+        watch.doing = f"looking up {host}"
+        answers, found.address = await ask(
+            watch, servers, host, [_TYPES[t] for t in types], any_will_do=False
+        )
+        found.latency_us = found.dns_us = watch.lap()
+        found.records = {
+            name: _records(answer, _TYPES[name]) for name, answer in zip(types, answers, strict=True)
+        }
+        if any(found.records.values()):
+            return
+        if any(response_code(answer) == NXDOMAIN for answer in answers):
+            raise Failure(f"{host} does not exist (NXDOMAIN)")
+        if not spec.assertions:
+            raise Failure(f"{host} has no {' or '.join(types)} record")
+
+
+def _records(answer: bytes, record_type: int) -> list[str]:
+    import dns.exception
+    import dns.message
+
+    try:
+        sets = dns.message.from_wire(answer, ignore_trailing=True).answer
+    except dns.exception.DNSException:
+        raise Failure("the DNS answer is malformed") from None
+    return sorted(_text(record) for each in sets if each.rdtype == record_type for record in each)
+
+
+def _text(record: Any) -> str:
+    """As in a zone file, but with names in lower case and without their final dot, and TXT unquoted."""
+    if record.rdtype == _TYPES["TXT"]:
+        return b"".join(record.strings).decode(errors="replace")
+    if record.rdtype == _TYPES["CAA"]:
+        return str(record.to_text())
+    return " ".join(word.removesuffix(".") or "." for word in record.to_text().lower().split())

@@ -1,0 +1,94 @@
+"""What to send on each hop of a redirect chain."""
+
+import string
+from base64 import b64encode
+from urllib.parse import quote, unquote_to_bytes, urljoin
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from checker.probes.base import Failure
+from common.hosts import DEFAULT_PORTS, Url, ascii_host, parse_url, with_port
+from common.redact import HARMLESS_HEADERS
+from common.spec import Headers, HttpRequest, Tls
+
+REDIRECTS = {301, 302, 303, 307, 308}
+MAX_REDIRECTS = 10
+_DEFAULT_HEADERS = {"user-agent": b"User-Agent: farcheck", "accept-encoding": b"Accept-Encoding: gzip"}
+_DEFAULT_LINES = list(_DEFAULT_HEADERS.values())
+_ABOUT_THE_BODY = {"content-type", "content-length", "content-encoding", "transfer-encoding"}
+
+
+class Hop(Struct, gc=False):
+    url: Url
+    method: str
+    headers: Headers
+    body: bytes
+    tls: Tls | None
+
+    def header(self, name: str) -> str | None:
+        return next((value for key, value in self.headers if key.lower() == name), None)
+
+    def server_name(self) -> str:
+        """The name for SNI and for verifying the certificate."""
+        if self.tls is not None and self.tls.server_name:
+            return ascii_host(self.tls.server_name)
+        if self.headers and (host := self.header("host")):
+            return parse_url(f"https://{host}").host
+        return self.url.host
+
+    def address_as(self, name: str) -> str:
+        url = self.url
+        path = url.path if url.path.isascii() and " " not in url.path else quote(url.path, string.punctuation)
+        return f"{url.scheme}://{with_port(name, url.port)}{path}"
+
+    def header_lines(self, name: str) -> list[bytes]:
+        url = self.url
+        if not self.headers and not self.body and url.credentials is None and name == url.host:
+            return _DEFAULT_LINES
+        defaults = dict(_DEFAULT_HEADERS, expect=b"Expect:")
+        if name != url.host:
+            port = None if url.port == DEFAULT_PORTS[url.scheme] else url.port
+            defaults["host"] = f"Host: {with_port(url.host, port)}".encode()
+        if url.credentials:
+            pair = unquote_to_bytes(url.credentials if ":" in url.credentials else f"{url.credentials}:")
+            defaults["authorization"] = b"Authorization: Basic " + b64encode(pair)
+        if self.body.lstrip()[:1] in (b"{", b"["):
+            defaults["content-type"] = b"Content-Type: application/json"
+        for key, _ in self.headers:
+            defaults.pop(key.lower(), None)
+        # To libcurl, `Name:` removes a header and `Name;` sends an empty one.
+        written = [f"{key}: {value}" if value.strip() else f"{key};" for key, value in self.headers]
+        return [*map(str.encode, written), *defaults.values()]
+
+
+def first_hop(request: HttpRequest) -> Hop:
+    body = request.binary_body or request.body.encode()
+    return Hop(parse_url(request.url), request.method, request.headers, body, request.tls)
+
+
+def next_hop(first: Hop, previous: Hop, status: int, location: str) -> Hop:
+    try:
+        url = parse_url(urljoin(previous.address_as(previous.url.host), location))
+    except ValueError as error:
+        raise Failure(f"a redirect cannot be followed: {error}") from None
+    method, body, headers, tls = previous.method, previous.body, first.headers, first.tls
+    if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+        method, body = "GET", b""
+    if method != first.method or body != first.body:
+        headers = tuple(header for header in headers if header[0].lower() not in _ABOUT_THE_BODY)
+    if _is_same_site(first.url, url):
+        url = url._replace(credentials=url.credentials or first.url.credentials)
+    elif url.host != first.url.host and _is_same_site(first.url._replace(host=first.server_name()), url):
+        # The server names itself as the Host header told it to. Stay on the machine being checked.
+        url = url._replace(host=first.url.host, credentials=first.url.credentials)
+    else:
+        headers = tuple(header for header in headers if header[0].lower() in HARMLESS_HEADERS - {"host"})
+        tls = tls and replace(tls, client_cert="", client_key="", server_name="")
+    return Hop(url, method, headers, body, tls)
+
+
+def _is_same_site(first: Url, url: Url) -> bool:
+    """Whether credentials meant for the first URL may go to the other: its origin, or its upgrade to TLS."""
+    upgraded = (first.scheme, first.port, url.scheme, url.port) == ("http", 80, "https", 443)
+    return url.host == first.host and (upgraded or (url.scheme, url.port) == (first.scheme, first.port))

@@ -1,0 +1,72 @@
+"""An echo request, on the kind of socket that needs no privileges."""
+
+import errno
+import os
+import socket
+import struct
+from functools import partial
+
+from checker.probes import kernel
+from checker.probes.base import Measurement, Refused
+from checker.probes.network import Network
+from checker.probes.race import Try, race
+from checker.probes.stopwatch import MS, Stopwatch
+from common.hosts import ascii_host
+from common.spec import IcmpRequest, Spec
+
+_ECHOES = 5
+_ECHO_AGAIN_AFTER = 1000 * MS
+_NOT_ALLOWED = (
+    "this checker may not send ICMP; allow its group with: sysctl -w net.ipv4.ping_group_range='0 2147483647'"
+)
+
+
+class _Echo(Try):
+    _payload = b""
+
+    def protocol(self) -> int:
+        return socket.IPPROTO_ICMPV6 if ":" in self.endpoint[0] else socket.IPPROTO_ICMP
+
+    def begin(self) -> None:
+        self._payload = os.urandom(16)
+        request_type = 128 if ":" in self.endpoint[0] else 8
+        # Summing 16-bit words with end-around carry is the same as taking the whole modulo 0xFFFF.
+        checksum = -((request_type << 8) + int.from_bytes(self._payload)) % 0xFFFF
+        self.sock.connect(self.endpoint)
+        self.watch.resume()
+        self.sock.send(struct.pack("!BxH4x", request_type, checksum) + self._payload)
+
+    def poll(self) -> int | None:
+        try:
+            reply, ancillary, _, _ = self.sock.recvmsg(256, kernel.ANCILLARY_BYTES)
+        except BlockingIOError:
+            return None
+        return self.watch.arrival(ancillary) if reply.endswith(self._payload) else None
+
+
+class IcmpProbe:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    async def measure(self, spec: Spec, watch: Stopwatch, found: Measurement) -> None:
+        request = spec.request
+        assert isinstance(request, IcmpRequest)
+        _require_permission()
+        addresses = await self._network.locate(watch, found, ascii_host(request.host), request.ip_version)
+        found.address = addresses[0]
+        watch.doing = f"waiting for an echo from {' or '.join(addresses)}"
+        endpoints = [(addresses[turn % len(addresses)], 0) for turn in range(_ECHOES)]
+        echo = await race(watch, endpoints, partial(_Echo, watch), _ECHO_AGAIN_AFTER)
+        echo.close()
+        found.address = echo.endpoint[0]
+        found.ttfb_us = watch.lap()
+        found.latency_us = watch.spent // 1000
+
+
+def _require_permission() -> None:
+    try:
+        socket.SocketType(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP).close()
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EPROTONOSUPPORT):
+            raise Refused(_NOT_ALLOWED) from None
+        raise

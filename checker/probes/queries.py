@@ -1,0 +1,132 @@
+"""Asks DNS servers, over sockets of our own: no resolver library tells when an answer arrived."""
+
+import os
+import struct
+from collections.abc import Sequence
+from contextlib import closing
+from time import monotonic_ns
+
+from checker.probes import kernel
+from checker.probes.base import Failure
+from checker.probes.race import Endpoint, Try, race
+from checker.probes.stopwatch import MS, Stopwatch
+from checker.probes.wire import GULP, connect
+
+A, AAAA = 1, 28
+NXDOMAIN = 3
+_HEADER_BYTES = 12
+_RECURSIVE_WITH_EDNS = struct.pack("!5H", 0x0100, 1, 0, 0, 1)
+_EDNS = struct.pack("!BHHIH", 0, 41, 1232, 0, 0)
+_TRUNCATED = 0x02
+_PROBLEMS = {1: "FORMERR", 2: "SERVFAIL", 4: "NOTIMP", 5: "REFUSED"}
+_ASK_AGAIN_AFTER = 1000 * MS
+_ROUNDS = 3
+_OTHER_FAMILY_GRACE = 50 * MS  # RFC 8305
+
+
+def response_code(answer: bytes) -> int:
+    return answer[3] & 0x0F
+
+
+def _query(name: str, record_type: int) -> bytes:
+    labels = name.removesuffix(".").encode().split(b".")
+    if len(name) > 254 or not all(0 < len(label) < 64 for label in labels):
+        raise Failure(f"{name} is not a valid host name")
+    question = b"".join([bytes([len(label)]) + label for label in labels])
+    return os.urandom(2) + _RECURSIVE_WITH_EDNS + question + struct.pack("!BHH", 0, record_type, 1) + _EDNS
+
+
+def _answers(answer: bytes, query: bytes) -> bool:
+    end = len(query) - len(_EDNS)
+    same_question = answer[_HEADER_BYTES:end].lower() == query[_HEADER_BYTES:end].lower()
+    # A server may leave the question out of an error.
+    bare_error = len(answer) == _HEADER_BYTES and response_code(answer) in _PROBLEMS
+    return answer[:2] == query[:2] and (same_question or bare_error) and answer[2] >= 0x80
+
+
+class _Exchange(Try):
+    """All the queries for one name, to one server."""
+
+    def __init__(
+        self, watch: Stopwatch, server: Endpoint, name: str, queries: list[bytes], any_will_do: bool
+    ):
+        super().__init__(watch, server)
+        self.answers: dict[bytes, bytes] = {}
+        self._name = name
+        self._open = list(queries)
+        self._any_will_do = any_will_do
+        self._latest = 0
+        self._problem = ""
+
+    def begin(self) -> None:
+        self.sock.connect(self.endpoint)
+        self.watch.resume()
+        for query in self._open:
+            self.sock.send(query)
+
+    def poll(self) -> int | None:
+        looked = monotonic_ns()
+        for _ in range(len(self._open)):
+            try:
+                answer, ancillary, _flags, _sender = self.sock.recvmsg(GULP, kernel.ANCILLARY_BYTES)
+            except BlockingIOError:
+                break
+            self._take(answer, self.watch.arrival(ancillary))
+        if self._open:
+            return self.look_again if self.look_again and looked >= self.look_again else None
+        if self._problem and not self.look_again:
+            raise Failure(f"the DNS server {self.endpoint[0]} answered {self._problem} for {self._name}")
+        return self._latest
+
+    def _take(self, answer: bytes, arrived: int) -> None:
+        query = next((query for query in self._open if _answers(answer, query)), None)
+        if query is None:
+            return
+        self._open.remove(query)
+        self._latest = arrived
+        code = response_code(answer)
+        if code not in (0, NXDOMAIN):
+            self._problem = _PROBLEMS.get(code, f"error {code}")
+            return
+        self.answers[query] = answer
+        if self._any_will_do and answer[6:8] != b"\0\0":
+            self.look_again = arrived + _OTHER_FAMILY_GRACE
+
+
+async def ask(
+    watch: Stopwatch, servers: Sequence[Endpoint], name: str, types: Sequence[int], *, any_will_do: bool
+) -> tuple[list[bytes], str]:
+    """The answers in the order of `types`, and who gave them.
+
+    With `any_will_do`, a type that fails or lags is left out once another has records.
+    """
+    queries = [_query(name, record_type) for record_type in types]
+    exchange = await race(
+        watch,
+        [*servers] * _ROUNDS,
+        lambda server: _Exchange(watch, server, name, queries, any_will_do),
+        _ASK_AGAIN_AFTER,
+    )
+    exchange.close()
+    answers = []
+    for query in queries:
+        if answer := exchange.answers.get(query):
+            truncated = answer[2] & _TRUNCATED
+            answers.append(await _over_tcp(watch, exchange.endpoint, query) if truncated else answer)
+    return answers, exchange.endpoint[0]
+
+
+async def _over_tcp(watch: Stopwatch, server: Endpoint, query: bytes) -> bytes:
+    before = watch.doing
+    watch.doing = f"{before} over TCP, because the UDP answer was truncated"
+    with closing(await connect(watch, [server])) as wire:
+        wire.send(len(query).to_bytes(2) + query, awaited=True)
+        received = bytearray()
+        while len(received) < 2 + int.from_bytes(received[:2]) and (data := await wire.receive(GULP)):
+            received += data
+    answer = bytes(received[2:])
+    whole = len(answer) >= int.from_bytes(received[:2])
+    if not whole or not _answers(answer, query) or response_code(answer) not in (0, NXDOMAIN):
+        raise Failure(f"no usable answer while {watch.doing}")
+    watch.doing = before
+    return answer

@@ -1,0 +1,92 @@
+"""Turns a host into addresses. Nothing is cached: each check measures its own lookup."""
+
+import socket
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from checker.probes.base import Failure
+from checker.probes.queries import AAAA, NXDOMAIN, A, ask, response_code
+from checker.probes.stopwatch import Stopwatch
+from common.errors import BadInput
+from common.hosts import ip_literal, parse_server
+
+HOSTS_FILE = Path("/etc/hosts")
+RESOLV_CONF = Path("/etc/resolv.conf")
+_TYPES = {None: (AAAA, A), 4: (A,), 6: (AAAA,)}
+_FAMILIES = {(A, 4): socket.AF_INET, (AAAA, 16): socket.AF_INET6}
+_RECORD = struct.Struct("!H6xH")
+_MAX_ADDRESSES = 8
+
+
+class Resolver:
+    def __init__(self, servers: Sequence[str]) -> None:
+        self._hosts = {"localhost": ["127.0.0.1", "::1"]}
+        for address, *names in _lines(HOSTS_FILE):
+            for name in names:
+                known = self._hosts.setdefault(name.lower(), [])
+                if ip_literal(address) and address not in known:
+                    known.append(address)
+        conf = [] if servers else list(_lines(RESOLV_CONF))
+        self._search = [domain for key, *values in conf if key in ("search", "domain") for domain in values]
+        system = [values[0] for key, *values in conf if key == "nameserver" and values]
+        try:
+            self.servers = [parse_server(server) for server in servers or system or ["127.0.0.1"]]
+        except ValueError as error:
+            raise BadInput(f"DNS_SERVERS: {error}") from None
+
+    def known(self, host: str, version: int | None) -> list[str] | None:
+        """The addresses of a host that needs no lookup."""
+        literal = ip_literal(host)
+        addresses = [literal] if literal else self._hosts.get(host)
+        if addresses and version:
+            addresses = [address for address in addresses if (":" in address) == (version == 6)]
+            if not addresses:
+                raise Failure(f"{host} has no IPv{version} address")
+        return addresses
+
+    async def look_up(self, watch: Stopwatch, host: str, version: int | None) -> list[str]:
+        """IPv6 and IPv4 addresses by turns, so that a dead family costs one step of the race."""
+        watch.doing = f"looking up {host}"
+        searched = (
+            [] if host.endswith(".") else [f"{host}.{domain}" for domain in self._search if domain != "."]
+        )
+        exists = False
+        for name in [host, *searched] if "." in host else [*searched, host]:
+            answers, _ = await ask(watch, self.servers, name, _TYPES[version], any_will_do=True)
+            try:
+                families = [list(_addresses(answer)) for answer in answers]
+            except (IndexError, ValueError, struct.error):
+                raise Failure(f"the DNS answer for {host} is malformed") from None
+            if addresses := [address for address in chain(*zip_longest(*families)) if address]:
+                return addresses[:_MAX_ADDRESSES]
+            exists = exists or any(response_code(answer) != NXDOMAIN for answer in answers)
+        if exists:
+            raise Failure(f"{host} has no {f'IPv{version}' if version else 'IP'} address")
+        raise Failure(f"{host} does not exist (NXDOMAIN)")
+
+
+def _lines(path: Path) -> Iterator[list[str]]:
+    with suppress(OSError):
+        for line in path.read_text(errors="replace").splitlines():
+            if words := line.partition("#")[0].split():
+                yield words
+
+
+def _addresses(answer: bytes) -> Iterator[str]:
+    """Every check of a name comes through here, and a full parse would cost more than its HTTP request."""
+    at = _after_name(answer, 12) + 4
+    for _ in range(int.from_bytes(answer[6:8])):
+        at = _after_name(answer, at)
+        record_type, size = _RECORD.unpack_from(answer, at)
+        at += _RECORD.size + size
+        if family := _FAMILIES.get((record_type, size)):
+            yield socket.inet_ntop(family, answer[at - size : at])
+
+
+def _after_name(message: bytes, at: int) -> int:
+    while 0 < message[at] < 0xC0:
+        at += message[at] + 1
+    return at + (2 if message[at] else 1)

@@ -1,0 +1,116 @@
+"""A clock that runs only while we wait for the target.
+
+It starts when we send something that the target needs, and stops at the kernel's stamp on the answer.
+Whatever lies between an answer and our next send is our own. The timeout is kept on the same clock, so
+a stall of ours cannot use it up. In doubt the time is the target's: a figure never falls below the truth.
+"""
+
+import asyncio
+from time import monotonic_ns, time_ns
+from typing import NoReturn
+
+from checker.probes import kernel
+from checker.probes.base import OwnTrouble, TimedOut
+from common.clock import format_duration
+
+MS = 1_000_000
+_CLOCK_STEP = MS
+_HARMLESS_STALL = 100 * MS
+
+
+class Stopwatch:
+    """Moments are `monotonic_ns` values."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, timeout_ms: int) -> None:
+        wall = time_ns()
+        self._started = monotonic_ns()
+        self._wall_offset = wall - self._started
+        self.loop = loop
+        self.origin = self._started
+        """When the attempt would have begun, had we never caused any delay."""
+        self.spent = 0
+        """The target's time, up to the last thing it did."""
+        self.doubt = 0
+        """Time in which the target may have been waiting for us, but which counts as its own."""
+        self.doing = "starting"
+        """Completes "while ..." in an error."""
+        self._limit = timeout_ms * MS
+        self._lapped_us = 0
+        self._stamped = kernel.STAMPS
+        self._waiter: asyncio.Future[None] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0
+
+    def resume(self) -> int:
+        """Call just before sending what the target is waiting for. Returns the present moment."""
+        now = monotonic_ns()
+        self.origin = now - self.spent
+        return now
+
+    def reach(self, moment: int) -> None:
+        """The target did something at this moment."""
+        spent = moment - self.origin
+        if spent > self._limit:
+            # Packets that wait unread share the last one's stamp, so an answer in time may hide here.
+            self.doubt += monotonic_ns() - self.origin - self._limit
+            self._expire()
+        if spent > self.spent:
+            self.spent = spent
+
+    def arrival(self, ancillary: kernel.Ancillary) -> int:
+        """The moment at which what was just read arrived."""
+        stamp = kernel.stamp_of(ancillary)
+        wall = time_ns()
+        now = monotonic_ns()
+        if stamp is None:
+            self._stamped = False
+            return now
+        if abs(wall - now - self._wall_offset) > _CLOCK_STEP:
+            # The wall clock was set, and the stamp may be from either side of that.
+            self._wall_offset = wall - now
+            return now
+        return min(now, stamp - self._wall_offset)
+
+    def silent_until(self, moment: int) -> None:
+        """Nothing had arrived by this moment, which must have been read before looking."""
+        if moment - self.origin >= self._limit:
+            self._expire()
+
+    def _expire(self) -> NoReturn:
+        self.spent = self._limit
+        if self.doubt > max(_HARMLESS_STALL, self._limit // 10):
+            raise OwnTrouble(f"the checker fell {self.doubt // MS} ms behind while {self.doing}")
+        raise TimedOut(f"timed out after {format_duration(self._limit // MS)} while {self.doing}")
+
+    def lap(self, earlier_us: int | None = None) -> int:
+        """End a phase. Returns its microseconds, added to those it took on earlier hops."""
+        before, self._lapped_us = self._lapped_us, self.spent // 1000
+        return self._lapped_us - before + (earlier_us or 0)
+
+    def wait(self, until: int | None = None) -> asyncio.Future[None]:
+        """Sleep until `wake`, the given moment or the timeout. It may end early, so look and wait again."""
+        deadline = self.origin + self._limit
+        if until is not None and until < deadline:
+            deadline = until
+        if self._alarm is None or deadline < self._alarm_at:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm_at = deadline
+            self._alarm = self.loop.call_later((deadline - monotonic_ns() + MS) / 1e9, self._ring)
+        self._waiter = self.loop.create_future()
+        return self._waiter
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.wake()
+
+    def wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def stop(self) -> int | None:
+        """Returns the microseconds that were our own, if the kernel's stamps let us tell."""
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
+        return max(0, monotonic_ns() - self._started - self.spent) // 1000 if self._stamped else None

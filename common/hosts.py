@@ -1,0 +1,87 @@
+"""Reads URLs, host names and addresses, the same way where they are validated and where they are used."""
+
+import re
+import socket
+from typing import NamedTuple
+
+_URL = re.compile(
+    r"(https?)://(?:([^/?#\\]*)@)?(\[[^\]/]*\]|[^/?#:@\[\]]*)(?::([0-9]{0,5}))?([/?][^#]*)?(?:#.*)?",
+    re.IGNORECASE | re.ASCII,
+)
+_NAME = re.compile(r"(?:[a-z0-9_*-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
+_NUMERIC = re.compile(r"[0-9][0-9a-fx.]*")
+_SERVER = re.compile(r"\[(.+)\](?::([0-9]{1,5}))?|([^:]+):([0-9]{1,5})|(.+)")
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Url(NamedTuple):
+    scheme: str
+    credentials: str | None
+    host: str
+    """In lower-case ASCII, without brackets."""
+    port: int
+    path: str
+    """With the query, as written."""
+
+
+def parse_url(text: str) -> Url:
+    """Raises ValueError, which quotes nothing of the URL."""
+    match = _URL.fullmatch(text)
+    if not text.isprintable():
+        raise ValueError("the URL holds a line break or another control character")
+    if match is None:
+        if not text.lower().startswith(("http://", "https://")):
+            raise ValueError("the URL must start with http:// or https://")
+        raise ValueError("the URL's host or port is malformed")
+    scheme, credentials, host, port_text, path = match.groups()
+    scheme = scheme.lower()
+    port = int(port_text) if port_text else DEFAULT_PORTS[scheme]
+    if not 0 < port < 65536:
+        raise ValueError("the URL's port must be from 1 to 65535")
+    return Url(scheme, credentials, ascii_host(host), port, path or "/")
+
+
+def ascii_host(host: str) -> str:
+    """A name in punycode, or an address without brackets. Raises ValueError, which does not quote it."""
+    if not host.isascii():
+        import idna
+
+        try:
+            labels = idna.uts46_remap(host, std3_rules=False).split(".")
+            host = ".".join(each if each.isascii() else idna.alabel(each).decode() for each in labels)
+        except UnicodeError:
+            raise ValueError("the host is not a valid international domain name") from None
+    host = host.lower()
+    if len(host) <= 254 and _NAME.fullmatch(host):
+        return host
+    if address := ip_literal(host.removeprefix("[").removesuffix("]")):
+        return address
+    raise ValueError("the host must be a name or an IP address, with no scheme, port, path or spaces")
+
+
+def ip_literal(host: str) -> str | None:
+    """The usual spelling of an address, even one written like `127.1`. None for a name."""
+    try:
+        if ":" in host:
+            return socket.inet_ntop(socket.AF_INET6, socket.inet_pton(socket.AF_INET6, host))
+        return socket.inet_ntoa(socket.inet_aton(host)) if _NUMERIC.fullmatch(host) else None
+    except (OSError, ValueError):
+        return None
+
+
+def parse_server(text: str) -> tuple[str, int]:
+    """A DNS server's address and port. Raises ValueError."""
+    match = _SERVER.fullmatch(text.strip())
+    host, port = [*filter(None, match.groups()), "53"][:2] if match else ("", "53")
+    address, percent, zone = host.partition("%")
+    literal = ip_literal(address)
+    if literal is None or not 0 < int(port) < 65536:
+        raise ValueError(
+            "a resolver must be an IP address with an optional port, like 192.0.2.1 or [::1]:5353"
+        )
+    return literal + percent + zone, int(port)
+
+
+def with_port(host: str, port: int | None) -> str:
+    bracketed = f"[{host}]" if ":" in host else host
+    return bracketed if port is None else f"{bracketed}:{port}"
