@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol
 
 DEAD_LETTER_TOPIC = "checker-dead-letters"
 MAX_DELIVERY_ATTEMPTS = 5
+DRY_RUN = "would be created or updated"
+PUSH_ATTEMPT_HEADER = "X-CloudTasks-TaskRetryCount"
+"""How many times a pushed message was sent before: one less than its attempt."""
 PUSH_PATH = "/checker/pack"
 """Where a push transport POSTs a message. The `topic` query parameter says which topic it is from."""
 
@@ -15,6 +18,10 @@ def topic_name(region: str, *, half_minute: bool = False) -> str:
 
 def region_topics(region: str) -> list[str]:
     return [topic_name(region), topic_name(region, half_minute=True)]
+
+
+def all_topics(regions: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(topic for region in regions for topic in region_topics(region)))
 
 
 class Message(NamedTuple):

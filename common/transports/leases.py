@@ -29,7 +29,7 @@ class Broker(Protocol):
         """Return if the topic can be pulled from."""
 
     async def receive(self, topic: str, limit: int, *, wait: bool) -> Sequence[Received]:
-        """Up to `limit` messages, or none. With `wait`, idle cheaply for a long while until one comes."""
+        """Up to `limit` messages, or none. With `wait` the topic may stay empty for long, so idle cheaply."""
 
     async def extend(self, topic: str, loans: Sequence[Loan]) -> None: ...
 
@@ -43,7 +43,7 @@ class Broker(Protocol):
 
     async def bury(self, letter: DeadLetter) -> None: ...
 
-    def abandon(self, loans: Sequence[Loan]) -> None:
+    async def abandon(self, loans: Sequence[Loan]) -> None:
         """The consumer has ended with these unsettled. A real broker finds out when their leases lapse."""
 
 
@@ -71,9 +71,8 @@ class Leases:
     async def flushed(self) -> None:
         await self._all_sent.wait()
 
-    def abandon(self) -> None:
-        self._broker.abandon(list(self._held))
-        self._held.clear()
+    async def abandon(self) -> None:
+        await self._broker.abandon(list(self._held))
 
     async def keep_renewing(self) -> None:
         while await self._holding.wait():

@@ -8,6 +8,7 @@ from common.clock import DAY, SECOND
 from common.transports.base import DEAD_LETTER_TOPIC, MAX_DELIVERY_ATTEMPTS, DeadLetter
 
 EXHAUSTED = f"it was not finished in {MAX_DELIVERY_ATTEMPTS} delivery attempts"
+NO_REASON = "it was published to the dead-letter topic with no reason"
 MAX_REASON_BYTES = 1024
 """What fits in a Pub/Sub attribute."""
 LONGEST_BACKOFF = 10

@@ -80,7 +80,7 @@ class LocalTransport:
     async def bury(self, letter: DeadLetter) -> None:
         self._add(DEAD_LETTER_TOPIC, [Received(None, letter.topic, letter.data, 1, letter.reason)])
 
-    def abandon(self, loans: Sequence[Loan]) -> None:
+    async def abandon(self, loans: Sequence[Loan]) -> None:
         for loan in loans:
             self._queues[loan.source].put(_next_attempt(loan))
 

@@ -59,6 +59,7 @@ class PullConsumer:
         self._shared = shared
         self._leases = Leases(broker, lease_seconds)
         self._problems = dict.fromkeys(topics, "not connected yet")
+        self._failures = dict.fromkeys(topics, 0)
         self._waiting: dict[str, deque[Loan]] = {topic: deque() for topic in topics}
         """Received and leased, but not yet welcome in the inbox."""
         self._feeders: list[asyncio.Task[None]] = []
@@ -85,7 +86,7 @@ class PullConsumer:
                 for task in (*keepers, *self._pulls.values()):
                     task.cancel()
         finally:
-            self._leases.abandon()
+            await self._leases.abandon()
             self._idle.set()
 
     async def stop_pulling(self) -> None:
@@ -131,26 +132,26 @@ class PullConsumer:
         return limit
 
     async def _connect(self, topic: str) -> None:
-        failures = 0
         while self._problems[topic]:
             try:
                 await self._broker.check(topic)
                 self._problems[topic] = ""
             except Unavailable as error:
-                failures += 1
-                await self._pause(topic, error, failures)
+                await self._pause(topic, error)
 
-    async def _pause(self, topic: str, error: Unavailable, failures: int) -> None:
+    async def _pause(self, topic: str, error: Unavailable) -> None:
         self._problems[topic] = str(error)
+        self._failures[topic] += 1
         log.warning("cannot pull from %s: %s", topic, error)
-        await asyncio.sleep(backoff(FIRST_PAUSE, failures) * random.uniform(1, 1.5))
+        await asyncio.sleep(backoff(FIRST_PAUSE, self._failures[topic]) * random.uniform(1, 1.5))
 
     async def _pull(self, topic: str, limit: int, *, wait: bool) -> int:
         try:
             batch = await self._broker.receive(topic, limit, wait=wait)
         except Unavailable as error:
-            await self._pause(topic, error, 1)
+            await self._pause(topic, error)
             return 0
+        self._failures[topic] = 0
         for received in batch:
             loan = self._leases.hold(topic, received)
             if loan.attempt > MAX_DELIVERY_ATTEMPTS and topic != DEAD_LETTER_TOPIC:
