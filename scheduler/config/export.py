@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,13 +10,14 @@ import msgspec
 import yaml
 
 from common.clock import HOUR, MINUTE, SECOND
+from common.redact import HARMLESS_HEADERS
 from common.spec import HttpRequest, Spec
 from scheduler.config.section import VARIABLE
 
 ADHOC_ID = "adhoc"
 """The id of a check that belongs to no monitor."""
 
-_HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-type", "host", "user-agent")
+_CREDENTIALS = re.compile(r"[^/?#]*://([^/?#]+)@")
 _ONLY_VARIABLES = re.compile(r"(Bearer |Basic |Token )?(\$\{\w+\})+")
 _SECRET_KEYS = {"body": "BODY", "bodyBase64": "BODY_BASE64", "send": "SEND", "clientKey": "CLIENT_KEY"}
 
@@ -62,21 +64,21 @@ class _Placeholders:
         if _ONLY_VARIABLES.fullmatch(shown := self.text(text)):
             return shown
         name = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).upper()
-        while name in self._names.values():
-            name += "_2"
-        return f"${{{self._names.setdefault(text, name)}}}"
+        taken = set(self._names.values())
+        free = next(each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken)
+        return f"${{{self._names.setdefault(text, free)}}}"
 
     def url(self, url: str) -> str:
-        credentials, at, _ = urlsplit(url).netloc.rpartition("@")
-        if not credentials:
-            return self.text(url)
-        before, _, after = url.partition(credentials + at)
-        return f"{before}{self.whole(credentials, 'URL_CREDENTIALS')}@{self.text(after)}"
+        shown = self.text(url)
+        written, real = _CREDENTIALS.match(shown), _CREDENTIALS.match(url)
+        if not (written and real):
+            return shown
+        return shown[: written.start(1)] + self.whole(real[1], "URL_CREDENTIALS") + shown[written.end(1) :]
 
     def headers(self, pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
         headers: dict[str, list[str]] = {}
         for name, value in pairs:
-            harmless = not value or name.lower() in _HARMLESS_HEADERS
+            harmless = not value or name.lower() in HARMLESS_HEADERS
             headers.setdefault(name, []).append(self.text(value) if harmless else self.whole(value, name))
         return {name: values if len(values) > 1 else values[0] for name, values in headers.items()}
 

@@ -20,6 +20,8 @@ from scheduler.config.problems import InvalidConfig, Problem
 from scheduler.config.section import Context, Section
 
 MAX_MONITORS = 250_000
+_MAX_CYCLES = 10
+"""Finding each takes a walk over all the monitors."""
 
 Named = dict[str, tuple[Section, int]]
 """For each name, the mapping that holds it and the number of its document."""
@@ -42,7 +44,7 @@ def load_from(sources: Sources, path: Path, env: Mapping[str, str], *, need_regi
             context.report.add(Problem(str(path), 0, "", "defines no monitors; add a `monitors:` mapping"))
         context.report.raise_any()
         del documents
-        return Config(**fields, warnings=tuple(dict.fromkeys(context.report.warnings)), stamps=sources.stamps)
+        return Config(**fields, warnings=context.report.first_warnings(), stamps=sources.stamps)
 
 
 @contextmanager
@@ -126,13 +128,19 @@ def _defaults(documents: list[Document], reader: MonitorReader) -> list[Settings
 
 
 def _refuse_cycles(monitors: Mapping[str, Monitor], named: Named) -> None:
-    try:
-        TopologicalSorter({id: m.depends_on for id, m in monitors.items() if m.depends_on}).prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
+    graph = {id: monitor.depends_on for id, monitor in monitors.items() if monitor.depends_on}
+    for _ in range(_MAX_CYCLES):
+        try:
+            return TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            members = error.args[1][:0:-1]
+        first = members.index(min(members))
+        cycle = members[first:] + members[: first + 1]
         shown = cycle if len(cycle) <= 10 else [*cycle[:8], "...", cycle[-1]]
         if section := named[cycle[0]][0].mapping(cycle[0]):
             section.problem("dependsOn", f"forms a cycle: {' -> '.join(shown)}")
+        del graph[cycle[0]]
+    return None
 
 
 def _single(documents: list[Document], key: str, keys: tuple[str, ...]) -> Section | None:

@@ -108,6 +108,8 @@ class MonitorReader:
             alert.allow(_ALERT_KEYS)
             for key in _ALERT_KEYS.keys() & alert.node.keys():
                 settings[f"alert.{key}"] = alert.get(key, _ALERT_KEYS[key], None)
+        elif "alert" in section.node:
+            settings |= {f"alert.{key}": None for key in _ALERT_KEYS}
         timeout = settings.get("timeout")
         if timeout and timeout < _SUSPICIOUS_TIMEOUT and section.node["timeout"].isdecimal():
             section.warn("timeout", f"a bare number is milliseconds; did you mean {timeout}s?")

@@ -32,7 +32,7 @@ def _convert(data: dict[str, object], struct: Any) -> Channel:
 
 def read_channel(section: Section) -> Channel | None:
     report = section.context.report
-    before, section.context.secrets = report.count, {}
+    before = report.count
     if section.raw("kind") is None:
         section.problem("kind", f"is required: one of {', '.join(_STRUCTS)}")
     if (kind := section.get("kind", _kind, None)) is None:

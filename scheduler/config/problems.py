@@ -8,7 +8,8 @@ from msgspec import Struct
 from common.errors import BadInput
 
 MAX_PROBLEMS = 1000
-_MAX_COMPARED = 1000
+_MAX_WARNINGS = 100
+_MAX_COMPARED = 300
 _MAX_LISTED = 12
 
 
@@ -41,6 +42,8 @@ class Report:
         self.count = 0
         """Includes repeats, so that a reader can tell whether a part it has just read was sound."""
         self.warnings: list[str] = []
+        self.suspects: list[Problem] = []
+        """Things that may be harmless, and are shown only to help explain a problem."""
         self._problems: dict[object, Problem] = {}
 
     def add(self, problem: Problem) -> None:
@@ -57,9 +60,14 @@ class Report:
     def problems(self) -> list[Problem]:
         return sorted(self._problems.values())
 
+    def first_warnings(self) -> tuple[str, ...]:
+        warnings = tuple(dict.fromkeys(self.warnings))
+        more = len(warnings) - _MAX_WARNINGS
+        return (*warnings[:_MAX_WARNINGS], f"and {more} more warnings") if more > 0 else warnings
+
     def raise_any(self) -> None:
         if self._problems:
-            raise InvalidConfig(self.problems)
+            raise InvalidConfig(sorted([*self.problems, *self.suspects]))
 
 
 def printable(text: str) -> str:

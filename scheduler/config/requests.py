@@ -1,19 +1,16 @@
 """A monitor's `request` and `assertions`."""
 
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import Any, get_args
 
 from common import spec
 from common.expressions import compile_path, compile_pattern
 from scheduler.config import values
 from scheduler.config.section import Section
+from scheduler.config.tls import read_tls
 from scheduler.config.tree import Map, Null
-from scheduler.config.values import Refused
 
 _DATA_URL = "data:"
-_PEM_END = "-----END "
 _port = values.whole(1, 65535)
 _version = values.choice("an IP version", ["4", "6"])
 _record_type = values.choice("a record type", get_args(spec.RecordType))
@@ -43,41 +40,6 @@ def read_headers(section: Section) -> spec.Headers:
     return tuple(pairs)
 
 
-def _pem(section: Section, text: str) -> str:
-    if _PEM_END in text:
-        return text
-    if section.context.sources is None:
-        raise Refused("is not PEM text")
-    folder = Path(section.file).parent
-    try:
-        content = section.context.sources.read(folder / text).decode("utf-8-sig")
-    except OSError as error:
-        raise Refused(f"is neither PEM text nor a file to be read from {folder}/: {error.strerror}") from None
-    except ValueError:
-        content = ""
-    if _PEM_END not in content:
-        raise Refused("names a file that holds no complete PEM text")
-    return content
-
-
-def _tls(request: Section) -> spec.Tls | None:
-    if isinstance(request.raw("tls"), str):
-        return spec.Tls() if request.get("tls", values.boolean, False) else None
-    section = request.mapping("tls")
-    if section is None:
-        return None
-    before, pem = request.context.report.count, partial(_pem, section)
-    section.allow(("verify", "ca", "clientCert", "clientKey", "serverName"))
-    fields = {
-        "verify": section.get("verify", values.boolean, True),
-        "ca": section.get("ca", pem, "", "secret"),
-        "client_cert": section.get("clientCert", pem, "", "secret"),
-        "client_key": section.get("clientKey", pem, "", "secret"),
-        "server_name": section.secret("serverName"),
-    }
-    return section.build(spec.Tls, **fields) if request.context.report.count == before else None
-
-
 def _http(section: Section) -> dict[str, Any]:
     if isinstance(section.raw("tls"), str):
         section.problem("tls", "expected a mapping; the URL's scheme turns TLS on or off")
@@ -91,7 +53,7 @@ def _http(section: Section) -> dict[str, Any]:
         "binary_body": section.get("bodyBase64", values.binary, b"", "secret"),
         "follow_redirects": section.get("followRedirects", values.boolean, True),
         "ip_version": section.get("ipVersion", _ip_version, None),
-        "tls": _tls(section),
+        "tls": read_tls(section),
     }
 
 
@@ -117,7 +79,7 @@ def _tcp(section: Section) -> dict[str, Any]:
         "port": section.get("port", _port, 0),
         "send": section.secret("send"),
         "expect": section.secret("expect"),
-        "tls": _tls(section),
+        "tls": read_tls(section),
     }
 
 
@@ -183,6 +145,8 @@ def read_assertion(section: Section) -> spec.Assertion | None:
     key = section.get(key_name, _record_type if kind == "dnsRecord" else str.strip, "")
     if "path" in section.node and (kind not in (None, "jsonBody") or "key" in section.node):
         section.problem("path", "belongs to a jsonBody assertion, in place of key")
+    elif key and kind in ("statusCode", "textBody", "certificateDays"):
+        section.warn("key", f"means nothing in a {kind} assertion, and is ignored")
     if report.count > before:
         return None
     if kind == "jsonBody" and key:

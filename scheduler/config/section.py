@@ -139,10 +139,10 @@ class Section:
 
     def get(self, key: Key, convert: Callable[[str], T], default: D, privacy: Privacy = "setting") -> T | D:
         """The default also stands in for a value that was reported as wrong."""
-        value = self.raw(key)
-        if value is None:
-            return default
-        if not isinstance(value, str):
+        value = self.node[key] if type(key) is int else self.node.get(key)
+        if type(value) is not str:
+            if value is None or type(value) is Null:
+                return default
             hint = "; if it is meant as text, put it in quotes" if privacy == "secret" else ""
             self.problem(key, f"expected a single value, found {_describe(value)}{hint}")
             return default
@@ -156,8 +156,9 @@ class Section:
         return default
 
     def each(self, key: Key, convert: Callable[[str], T], privacy: Privacy = "setting") -> tuple[T, ...]:
-        if self.raw(key) is None:
-            return ()
+        if not isinstance(self.raw(key), Seq):
+            only = self.get(key, convert, None, privacy)
+            return () if only is None else (only,)
         items = self.sequence(key)
         return tuple([value for i in items if (value := items.get(i, convert, None, privacy)) is not None])
 
@@ -165,13 +166,11 @@ class Section:
         return self.get(key, str, "", "secret")
 
     def build(self, make: Callable[..., T], *args: Any, **fields: Any) -> T | None:
-        """Make a struct that checks itself, and report its complaint at the key that it names."""
+        """Make a struct that checks itself, and report its complaint, which quotes no value, at the key it names."""
         try:
             return make(*args, **fields)
         except ValueError as error:
             message = str(error)
-        for name, value in sorted(self.context.secrets.items(), key=lambda item: -len(item[1])):
-            message = message.replace(value, f"${{{name}}}").replace(repr(value)[1:-1], f"${{{name}}}")
         keys = {key.lower().removesuffix("s"): key for key in self.node}
         words = (word.removesuffix("s") for word in re.findall(r"\w+", message.lower()))
         self.problem(next((keys[word] for word in words if word in keys), None), message)

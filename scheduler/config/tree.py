@@ -5,6 +5,7 @@ that holds one decides what it means. The tree is built from libyaml's events be
 loaders are several times slower, let a repeated key win silently, and put no limit on aliases.
 """
 
+import re
 from typing import Any, NoReturn
 
 import yaml
@@ -26,6 +27,14 @@ _HINTS = {
     "mapping values are not allowed": "check the indentation, and quote a value that holds ': '",
     "expected key": "check the indentation and the quotes",
 }
+_PASTED = (
+    (
+        b"\xc2\xa0",
+        re.compile(rb"(?m)(^ *-?|:)\xc2\xa0"),
+        "this line has a no-break space where YAML needs an ordinary one",
+    ),
+    (b"```", re.compile(rb"(?m)^```"), "this line is a Markdown fence; remove it"),
+)
 
 
 class Null(str):
@@ -59,6 +68,7 @@ class Parser:
     def parse(self, file: str, data: bytes) -> list[Node]:
         """The documents that hold anything. Raises InvalidConfig if the rest cannot be read."""
         self._file = file
+        self._note_pasted_text(data)
         self._next: Any = yaml.CBaseLoader(data).get_event
         documents = []
         try:
@@ -72,6 +82,12 @@ class Parser:
             line = data.count(b"\n", 0, error.position) + 1
             raise InvalidConfig([Problem(file, line, "", f"not UTF-8 text: {error.reason}")]) from None
         return [document for document in documents if type(document) is not Null]
+
+    def _note_pasted_text(self, data: bytes) -> None:
+        for sign, pattern, message in _PASTED:
+            if sign in data and (match := pattern.search(data)):
+                line = data.count(b"\n", 0, match.start()) + 1
+                self._report.suspects.append(Problem(self._file, line, "", message))
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> NoReturn:
         # The error's own text quotes the line, which may hold a secret.
@@ -133,9 +149,13 @@ class Parser:
     def _map(self, depth: int) -> Map:
         mapping = Map()
         lines = mapping.lines = {}
+        key: Node
         while type(event := self._next()) is not MappingEndEvent:
-            key = self._node(event, depth)
-            if not isinstance(key, str):
+            # Half of all nodes are plain keys, so they are spared the call.
+            if type(event) is ScalarEvent and not event.anchor:
+                key = event.value
+                self._size += len(key) + _NODE_BYTES
+            elif not isinstance(key := self._node(event, depth), str):
                 self._stop(event, "a key must be text; quote a value that starts with {{")
             line = event.start_mark.line + 1
             value = self._node(self._next(), depth)

@@ -96,7 +96,7 @@ def _function(name: str, path: str, condition: Condition) -> Assertion:
     if name == "has":
         if test in (("eq", "true"), ("not_eq", "false")):
             return _body(path) | {"compare": "matches", "target": "^"}
-        raise Untranslatable("a path that is missing always fails")
+        return _body(path) | {"compare": "empty"}
     if test in (("gt", "0"), ("gte", "1"), ("not_eq", "0")):
         return _body(path) | {"compare": "not_empty"}
     if test in (("eq", "0"), ("lt", "1"), ("lte", "0")):

@@ -59,6 +59,8 @@ def _check(monitor: Data) -> None:
     }
     if "tls" in request:
         request["tls"] = {}
+    if "headers" in request:
+        request["headers"] = {name: VARIABLE.sub("a", value) for name, value in request["headers"].items()}
     assertions = [
         assertion | {"target": "200"} if VARIABLE.search(str(assertion.get("target"))) else assertion
         for assertion in monitor["assertions"]
@@ -178,4 +180,6 @@ def _apply(condition: Condition, kind: str, monitor: Data) -> str:
     monitor["assertions"] += assertions
     if condition.subject == "[CERTIFICATE_EXPIRATION]" and condition.milliseconds() % DAY:
         return "rounded up to whole days"
+    if condition.subject.startswith("has(") and assertions[0]["compare"] == "empty":
+        return "it also passes if the path is there and its value is empty"
     return ""
