@@ -17,8 +17,6 @@ def reply_for(row: Row) -> Json:
         reply = {"status": row.status_code or 0, "headers": {}, "timing": {}, "body": ""} | reply
         return reply | {"error": row.message} if row.error else reply
     reply |= {"uri": row.url, "errorMessage": row.message if row.error else ""}
-    if row.job_type == "tcp":
-        reply["timing"] = {"tcpStart": row.timestamp, "tcpDone": row.timestamp + row.latency}
-    elif row.job_type == "dns":
+    if row.job_type == "dns":
         reply["records"] = {name: [] for name in RECORD_TYPES} | reply.get("records", {})
     return reply
