@@ -9,7 +9,7 @@ from common.errors import BadInput
 
 MAX_PROBLEMS = 1000
 _MAX_WARNINGS = 100
-_MAX_COMPARED = 300
+_MAX_COMPARED = 1000
 _MAX_LISTED = 12
 
 

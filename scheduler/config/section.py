@@ -166,7 +166,7 @@ class Section:
         return self.get(key, str, "", "secret")
 
     def build(self, make: Callable[..., T], *args: Any, **fields: Any) -> T | None:
-        """Make a struct that checks itself, and report its complaint, which quotes no value, at the key it names."""
+        """Make a struct that checks itself. Its complaint quotes no value, and goes to the key it names."""
         try:
             return make(*args, **fields)
         except ValueError as error:

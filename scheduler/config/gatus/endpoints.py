@@ -53,7 +53,7 @@ def convert_endpoint(endpoint: Section) -> Data:
 
 def _check(monitor: Data) -> None:
     """As far as that is possible without the variables and files of the machine that will run it."""
-    request = {
+    request: Data = {
         key: _STAND_INS.get(key, "A") if isinstance(value, str) and VARIABLE.search(value) else value
         for key, value in monitor["request"].items()
     }
