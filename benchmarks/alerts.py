@@ -17,6 +17,8 @@ from scheduler.config.model import Config, Monitor
 from scheduler.store.database import Database
 
 BATCH = 1000
+SWEEP_EVERY = 16
+"""Batches. The scheduler sweeps once a second, and a full-size round takes a minute to arrive."""
 ROUNDS = (
     ("first round", 0),
     ("all passing", 0),
@@ -48,7 +50,8 @@ async def _measure(config: Config, db: Database) -> dict[str, dict[str, float]]:
         for batch in _batches(config, now, failing):
             cpu_before, wall_before = time.process_time(), time.perf_counter()
             await alerts.absorb(batch)
-            await alerts.sweep()
+            if verdicts % (SWEEP_EVERY * BATCH) == 0:
+                await alerts.sweep()
             cpu += time.process_time() - cpu_before
             wall += time.perf_counter() - wall_before
             verdicts += len(batch)

@@ -70,7 +70,8 @@ def _alert(watch: Watch, incident: Incident, now: int, tell: Tell) -> Notice:
         channels,
         now,
     )
-    tell(channels, told.alert(watch.findings(), replaces=earlier.incident_id if earlier else None))
+    findings = incident.findings if watch.record.decided_at == now else watch.findings()
+    tell(channels, told.alert(findings, replaces=earlier.incident_id if earlier else None))
     watch.record = replace(watch.record, told=told)
     return told
 

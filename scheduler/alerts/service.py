@@ -34,14 +34,14 @@ class Alerts:
         self._public_url = public_url
         self._journal = Journal(db, self._dispatch)
         self._tracker = Tracker(self._journal, clock(), ())
-        self._troubles = Troubles(self._journal, {})
+        self._troubles = Troubles(self._journal, {}, clock())
         self._prune_at = clock() + HOUR
         self.couriers: dict[str, Courier] = {}
 
     async def start(self) -> None:
         now = self._clock()
         saved = await self._journal.load(now)
-        self._troubles = Troubles(self._journal, saved.troubles)
+        self._troubles = Troubles(self._journal, saved.troubles, now)
         self._tracker = Tracker(self._journal, now, self._troubles.suspected())
         self._tracker.configure(self._config.monitors, now, saved.records)
         for batch in saved.dissent:

@@ -2,24 +2,31 @@
 
 from collections.abc import Mapping
 
+from common.clock import MINUTE
 from scheduler.alerts.journal import Journal
 from scheduler.alerts.model import Notice, stable_id
+
+REDISCOVERY = 5 * MINUTE
+"""A scheduler that has just started needs minutes to find out again that, say, a region is silent."""
 
 _SUSPECTED = "suspected:"
 
 
 class Troubles:
-    def __init__(self, journal: Journal, saved: Mapping[str, Notice]) -> None:
+    def __init__(self, journal: Journal, saved: Mapping[str, Notice], started: int) -> None:
         self._journal = journal
         self._told = dict(saved)
+        self._presumed_until = dict.fromkeys(saved, started + REDISCOVERY)
 
     def suspected(self) -> set[str]:
         return {key.removeprefix(_SUSPECTED) for key in self._told if key.startswith(_SUSPECTED)}
 
     def set_conditions(self, conditions: Mapping[str, str], channels: tuple[str, ...], now: int) -> None:
         for key in [key for key in self._told if key not in conditions and not key.startswith(_SUSPECTED)]:
-            self._clear(key, now)
+            if now >= self._presumed_until.get(key, 0):
+                self._clear(key, now)
         for key, sentence in conditions.items():
+            self._presumed_until.pop(key, None)
             self._raise(key, sentence, channels, now)
 
     def set_suspected(self, regions: set[str], channels: tuple[str, ...], now: int) -> None:

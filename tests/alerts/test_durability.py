@@ -135,8 +135,15 @@ async def test_farchecks_own_trouble_is_told_once_each_way_across_restarts(fleet
         await fleet.restart()
         await fleet.wait(MINUTE)
     assert (fleet.heard(), fleet.hook.call_count) == (["silent:a trouble", "silent:b trouble"], 1)
+    await fleet.alerts.set_conditions({})
+    await fleet.wait(MINUTE)
+    assert fleet.heard()[2:] == [], "a new scheduler has yet to notice the silence"
+    await fleet.alerts.set_conditions({"silent:b": "b is silent"})
+    await fleet.alerts.set_conditions({})
+    await fleet.wait(5 * MINUTE)
+    assert fleet.heard()[2:] == ["silent:b recovered"]
     for _ in range(2):
-        await fleet.alerts.set_conditions({"silent:b": "b is silent"})
+        await fleet.alerts.set_conditions({})
         await fleet.restart()
-        await fleet.wait(MINUTE)
-    assert fleet.heard()[2:] == ["silent:a recovered"]
+        await fleet.wait(5 * MINUTE)
+    assert fleet.heard()[2:] == ["silent:b recovered", "silent:a recovered"]

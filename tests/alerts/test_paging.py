@@ -161,6 +161,13 @@ async def test_a_region_where_everything_fails_loses_its_vote_until_it_is_well(f
     assert fleet.heard()[2:] == ["touchy down"]
 
 
+async def test_a_failure_from_just_before_the_suspicion_is_struck_out_too(fleet):
+    await fleet.start(*map(monitor, KEYS))
+    await crowd(fleet, {**dict.fromkeys(KEYS, "x.."), "m0": "x  "})
+    await fleet.vote(" x.", "m0")
+    assert fleet.heard() == ["suspected:ams trouble"]
+
+
 @pytest.mark.parametrize("pattern", ["xxx", "xx."])
 async def test_a_real_mass_outage_puts_no_region_under_suspicion(fleet, pattern):
     await fleet.start(*map(monitor, KEYS))
