@@ -3,13 +3,7 @@
 import asyncio
 import gc
 import os
-import resource
 import signal
-
-from common.errors import BadInput
-
-FILES_A_CHECK = 3
-SPARE_FILES = 256
 
 
 def stop_signal() -> asyncio.Event:
@@ -24,20 +18,6 @@ def stop_signal() -> asyncio.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, handle, number)
     return stop
-
-
-def allow_open_files(max_active: int) -> None:
-    """The usual limit of 1,024 is too low for the default cap."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = FILES_A_CHECK * max_active + SPARE_FILES
-    if hard != resource.RLIM_INFINITY:
-        if hard < max_active + SPARE_FILES:
-            raise BadInput(
-                f"this process may open only {hard} files; raise `ulimit -n`, or lower MAX_ACTIVE_CHECKS"
-            )
-        wanted = min(wanted, hard)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def settle() -> None:

@@ -76,6 +76,11 @@ class Scheduler:
         self._new_configs: asyncio.Queue[Config] = asyncio.Queue()
         self._ticks: asyncio.Queue[int] = asyncio.Queue()
 
+    async def start(self) -> None:
+        await self.router.start()
+        await self.ledger.start(queue_survived=self.settings.transport != "local")
+        await self.alerts.start()
+
     def configure(self, config: Config) -> None:
         self.config_problem = ""
         self._new_configs.put_nowait(config)
@@ -241,9 +246,7 @@ async def open_scheduler(
         scheduler = Scheduler(settings, config, db, store, history, open_transport, clock)
         stack.push_async_callback(scheduler.router.close)
         stack.push_async_callback(scheduler.alerts.close)
-        await scheduler.router.start()
-        await scheduler.ledger.start(queue_survived=settings.transport != "local")
-        await scheduler.alerts.start()
+        await scheduler.start()
         yield scheduler
         with suppress(Unavailable):
             await scheduler.ledger.save()

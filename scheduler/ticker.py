@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from common.clock import MINUTE, SECOND, Clock, floor, iso
 from common.errors import Unavailable
@@ -23,13 +22,9 @@ PUBLISH_SECONDS = 50
 LONGEST_RETRY_WAIT = 4.0
 WRITE_OFF_AFTER = 15 * MINUTE
 
-Offload = Callable[..., Awaitable[Any]]
-
 
 class Ticker:
-    def __init__(
-        self, ledger: Ledger, router: Router, window: int, clock: Clock, offload: Offload = asyncio.to_thread
-    ) -> None:
+    def __init__(self, ledger: Ledger, router: Router, window: int, clock: Clock) -> None:
         self.last_minute = 0
         self.not_before = 0
         """Checks due earlier are counted as missed, though they may still be in time."""
@@ -37,7 +32,6 @@ class Ticker:
         self._router = router
         self._window = window
         self._clock = clock
-        self._offload = offload
         self._began = 0
         self._underway: set[int] = set()
         self.configure(())
@@ -78,7 +72,7 @@ class Ticker:
         self._underway.add(minute)
         try:
             planner, roster = self._current
-            rounds: list[Round] = await self._offload(planner.plan, minute)
+            rounds = await asyncio.to_thread(planner.plan, minute)
             if self._began > minute:
                 rounds = [
                     r._replace(entries=[e for e in r.entries if r.cron_timestamp + e.offset >= self._began])
@@ -115,7 +109,7 @@ class Ticker:
             tally.write_off(gone)
             positions = {entry.position for entry in gone}
             entries = [entry for entry in entries if entry.position not in positions]
-        by_topic = await self._offload(messages_by_topic, Header(region, cron_timestamp, window), entries)
+        by_topic = await asyncio.to_thread(messages_by_topic, Header(region, cron_timestamp, window), entries)
         sent = await asyncio.gather(*(self._publish(region, *item) for item in by_topic.items()))
         tally.published = all(sent)
         if not tally.published:

@@ -49,7 +49,7 @@ def _spec(flags: Flags) -> Spec:
         raise BadInput("write a header like this: -H 'Name: value'")
     return spec_from_target(
         flags.target,
-        method=flags.method or ("POST" if flags.body else ""),
+        method=flags.method,
         headers=[(name.strip(), value.strip()) for name, _, value in headers],
         body=flags.body,
         timeout=flags.timeout,

@@ -31,7 +31,6 @@ async def checker(flags: Flags) -> int:
     if flags.drain and not pulling:
         raise BadInput("--drain needs a queue to pull from: set PUBSUB_ENABLED or NATS_ENABLED")
     secret = "" if flags.drain else cron_secret(flags)
-    process.allow_open_files(flags.max_active_checks)
     async with AsyncExitStack() as stack:
         probes, exporter = Probes(probe_settings(flags)), Exporter(probe_settings(flags), wall_clock)
         stack.push_async_callback(probes.close)

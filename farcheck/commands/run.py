@@ -14,7 +14,6 @@ from common.clock import DAY, MINUTE, wall_clock
 from common.errors import BadInput
 from common.packs import Header
 from common.spec import Spec
-from farcheck import process
 from farcheck.flags import Flags, probe_settings
 from farcheck.monitors import load_monitors
 from farcheck.output import counted, outcome_line, print_json, say
@@ -27,7 +26,6 @@ MS_BETWEEN_STARTS = 1
 async def check_here(specs: Sequence[Spec], flags: Flags, on_result: Callable[[Spec, Result], None]) -> None:
     """Run each spec once, through the checker's own pipeline, and store nothing."""
     max_active = min(len(specs), getattr(flags, "max_active_checks", 1))
-    process.allow_open_files(max_active)
     probes = Probes(probe_settings(flags))
     pipeline = Checker(CheckerSettings("local", max_active), probes, None, None, wall_clock).pipeline
     header = Header("local", wall_clock(), min(MS_BETWEEN_STARTS * (len(specs) - 1), MINUTE), "api")

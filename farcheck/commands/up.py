@@ -32,7 +32,6 @@ async def up(flags: Flags) -> None:
     folder = data_dir(flags)
     token = flags.dashboard_token or Login.lasting_token(folder)
     settings = replace(scheduler_settings(flags), cron_secret=secrets.token_hex(16), dashboard_token=token)
-    process.allow_open_files(flags.max_active_checks)
     # Pages and queries run on threads, which must hand the interpreter back to the probes promptly.
     sys.setswitchinterval(0.001)
     fleet = local_fleet(

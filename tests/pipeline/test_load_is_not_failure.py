@@ -1,0 +1,234 @@
+"""What follows from each thing that can go wrong between a delivery and its ack."""
+
+import asyncio
+
+import pytest
+import zstandard
+
+from checker.probes.base import OwnTrouble, Refused
+from checker.sink import TryLater
+from common import packs
+from common.clock import MINUTE, SECOND
+from common.tasks import wait_for
+from tests.pipeline.rig import running_checker
+from tests.support.virtual import EPOCH, pack_of, spec, until, virtual
+
+THREE = [spec("a"), spec("b"), spec("c")]
+
+
+@virtual
+async def test_a_target_that_is_down_is_an_ordinary_result():
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (0.05, 503)
+        delivery = rig.deliver(pack_of(THREE))
+        await until(1)
+        assert delivery.settled is None
+        assert set(rig.outcomes.values()) == {"error"}  # the verdict waits for no row
+        await until(4)
+    assert (delivery.settled, delivery.rows_when_settled) == ("ack", 3)
+    assert len(rig.sink.requests) == 1
+
+
+@virtual
+async def test_no_ack_waits_for_the_scheduler():
+    async with running_checker() as rig:
+        rig.feed.trouble = TryLater("down")
+        delivery = rig.deliver(pack_of(THREE))
+        await until(4)
+        assert delivery.settled == "ack"
+        rig.feed.trouble = None
+        await until(30)
+        assert len(rig.outcomes) == 3
+
+
+@virtual
+async def test_our_own_trouble_is_retried_and_never_downtime():
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (
+            0,
+            OwnTrouble("no descriptors") if len(rig.targets.probes) < 4 else 200,
+        )
+        rig.deliver(pack_of([spec("a")]))
+        await until(20)
+        assert [(row.request_status, row.attempts) for row in rig.rows] == [("success", 1)]
+        rig.targets.behave = lambda s: (0, OwnTrouble("no descriptors"))
+        delivery = rig.deliver(pack_of([spec("b")]))
+        await until(90)
+    assert (rig.outcomes["b"], len(rig.rows), delivery.settled) == ("missed", 1, "ack")
+
+
+@virtual
+async def test_a_refusal_has_a_verdict_and_no_row():
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (0, Refused("a private address"))
+        delivery = rig.deliver(pack_of([spec("a", attempts=3)]))
+        await until(5)
+    assert (rig.outcomes, rig.rows, delivery.settled, len(rig.targets.probes)) == (
+        {"a": "refused"},
+        [],
+        "ack",
+        1,
+    )
+
+
+@virtual
+async def test_a_sink_that_is_down_costs_no_probe_and_no_attempt():
+    async with running_checker() as rig:
+        rig.sink.trouble = TryLater("429", after=1, throttled=True)
+        deliveries = [rig.deliver(pack_of(THREE, "ams", EPOCH + n * MINUTE)) for n in range(10)]
+        await until(600)
+        again = rig.deliver(deliveries[0].data, attempt=2)  # its lease was lost
+        await until(610)
+        assert {d.settled for d in [*deliveries, again]} == {None}
+        assert rig.targets.times("a") == [n * MINUTE for n in range(10)]
+        assert rig.checker.problems() == ["sink: 429"]
+        assert len(rig.sink.requests) < 50
+        rig.sink.trouble = None
+        await until(640)
+        assert rig.checker.problems() == []
+    assert {d.settled for d in [*deliveries, again]} == {"ack"}
+    assert len(rig.rows) == len(rig.targets.probes) == 30
+
+
+@virtual
+async def test_pulling_pauses_at_the_buffer_limit():
+    async with running_checker(buffer_bytes=20_000) as rig:
+        rig.sink.trouble = TryLater("down")
+        rig.deliver(pack_of([spec(f"m{n}") for n in range(100)]))
+        await until(1)
+        has_room = asyncio.Event()
+        asyncio.ensure_future(rig.pipeline.room()).add_done_callback(lambda _: has_room.set())
+        assert not await wait_for(has_room, 30)
+        rig.sink.trouble = None
+        assert await wait_for(has_room, 30)
+
+
+@virtual
+async def test_only_the_rejected_row_is_set_aside_and_it_can_be_replayed():
+    async with running_checker() as rig:
+        rig.sink.refuses = lambda lines: any(b'"m13"' in line for line in lines)
+        delivery = rig.deliver(pack_of([spec(f"m{n}") for n in range(40)]))
+        await until(30)
+        [(data, reason)] = rig.dead_letters
+        assert (delivery.settled, len(rig.rows), reason) == (
+            "ack",
+            39,
+            "the sink rejected this row: answered 400",
+        )
+        rig.sink.refuses = lambda lines: False
+        replayed = rig.deliver(data)
+        await until(35)
+    assert (replayed.settled, rig.rows[-1].monitor_id, len(rig.targets.probes)) == ("ack", "m13", 40)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b'{"url": ', "neither a pack nor a valid check in JSON"),
+        (b"[" * 100_000, "neither a pack nor a valid check in JSON"),
+        (b"FCK\x09" + pack_of(THREE)[4:], "unknown pack version 9"),
+        (b"FCK\x01" + zstandard.compress(bytes(50_000_000)), "inflate past the limit of 2097152 bytes"),
+        (pack_of(THREE)[:-5], "the pack is damaged"),
+        (b"FCK", "unknown pack version 0"),
+        (pack_of([spec("a")] * 101), "more than 100 checks"),
+        (pack_of(THREE, "syd"), "meant for region syd"),
+        (pack_of(THREE, "ams", EPOCH * 1000), "due more than an hour after"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@virtual
+async def test_a_message_that_can_never_succeed_is_set_aside_at_once(data, reason):
+    async with running_checker() as rig:
+        bad, good = rig.deliver(data), rig.deliver(pack_of(THREE))
+        await until(5)
+    assert (bad.settled, bad.settled_at, good.settled) == ("ack", 0, "ack")
+    assert rig.dead_letters[0][0] == data
+    assert reason in rig.dead_letters[0][1]
+    assert rig.targets.times("a") == [0]
+
+
+@virtual
+async def test_one_bad_check_spoils_no_other():
+    bad = b'{"id":"bad","request":{"kind":"gopher","token":"hunter2"}}'
+    async with running_checker() as rig:
+        delivery = rig.deliver(pack_of([bad, *THREE, b"\xff"]))
+        await until(5)
+    assert rig.outcomes == {"bad": "invalid", "": "invalid", "a": "success", "b": "success", "c": "success"}
+    assert [packs.unpack(data)[1] for data, _ in rig.dead_letters] == [[bad], [b"\xff"]]
+    assert rig.dead_letters[0][1].startswith("bad: invalid check")
+    assert "hunter2" not in rig.dead_letters[0][1]
+    assert (delivery.settled, rig.targets.times("c")) == ("ack", [0])
+
+
+@virtual
+async def test_a_message_that_cannot_be_set_aside_is_not_acked():
+    async with running_checker() as rig:
+        rig.dead_letters = None
+        delivery = rig.deliver(b"nonsense")
+        await until(1)
+    assert delivery.settled == "nack"
+
+
+@virtual
+async def test_an_unknown_error_is_nacked_and_only_its_check_runs_again():
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (0, KeyError() if s.id == "b" else 200)
+        for attempt in range(1, 6):
+            delivery = rig.deliver(pack_of(THREE), attempt)
+            await until(attempt * 5)
+            assert delivery.settled == "nack"
+            assert rig.outcomes.get("b") == ("invalid" if attempt == 5 else None)
+    assert [len(rig.targets.times(name)) for name in "abc"] == [1, 5, 1]
+    assert rig.pipeline.nacks == 5
+
+
+@virtual
+async def test_a_redelivered_pack_is_not_probed_again_or_acked_early():
+    async with running_checker() as rig:
+        first = rig.deliver(pack_of(THREE))
+        await until(1)
+        overlapping = rig.deliver(pack_of([spec("b"), spec("c"), spec("c")]))
+        await until(10)
+        late = rig.deliver(pack_of(THREE))
+        await until(11)
+        assert len(rig.targets.probes) == 3
+        assert [(d.settled, d.rows_when_settled) for d in (first, overlapping, late)] == [("ack", 3)] * 3
+        await until(130)
+        assert len(rig.pipeline.taken) == 0
+
+
+@virtual
+async def test_shutdown_hands_back_sleeping_work_and_finishes_the_rest():
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (40 if s.id == "hangs" else 5, 200)
+        active = rig.deliver(pack_of(THREE))
+        hanging = rig.deliver(pack_of([spec("hangs")]))
+        sleeping = rig.deliver(pack_of(THREE, "ams", EPOCH + 30 * SECOND))
+        await until(1)
+    assert (sleeping.settled, sleeping.settled_at) == ("handed back", 1000)
+    assert (active.settled, active.rows_when_settled) == ("ack", 3)
+    assert hanging.settled == "handed back"
+    assert rig.deliver(pack_of(THREE)).settled == "handed back"
+    assert rig.pipeline.nacks == 0
+
+
+@virtual
+async def test_shutdown_with_the_sink_down_acks_nothing_and_ends_in_time():
+    async with running_checker(shutdown_timeout=10 * SECOND) as rig:
+        rig.sink.trouble = TryLater("down")
+        delivery = rig.deliver(pack_of(THREE))
+        await until(1)
+    assert delivery.settled == "handed back"
+    assert delivery.settled_at < 11 * SECOND
+
+
+@virtual
+async def test_draining_runs_what_is_due_and_leaves_the_rest():
+    async with running_checker() as rig:
+        draining = asyncio.ensure_future(rig.checker.drain())
+        await until(1)
+        due = rig.deliver(pack_of(THREE, window=MINUTE))
+        later = rig.deliver(pack_of([spec("later")], "ams", EPOCH + 2 * SECOND))
+        assert await draining
+    assert (due.settled, later.settled) == ("ack", "handed back")
+    assert {row.monitor_id for row in rig.rows} == set("abc")
