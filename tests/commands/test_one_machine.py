@@ -1,0 +1,122 @@
+"""The commands that need no fleet."""
+
+import csv
+import io
+import json
+import re
+import signal
+
+import pytest
+
+from tests.support.programs import Program, farcheck
+from tests.support.targets import HttpTarget, response
+from tests.support.waiting import eventually, free_port
+
+
+@pytest.fixture
+def target():
+    with HttpTarget(lambda request: response(500 if "bad" in request.path else 200, "\x1b[31m")) as server:
+        yield server
+
+
+def write_monitors(folder, target, *names):
+    monitors = {name: {"request": {"url": target.url(f"/{name}")}, "retry": 1} for name in names}
+    (folder / "m.yaml").write_text(json.dumps({"monitors": monitors}))
+
+
+async def test_check_shows_a_waterfall_and_its_status_says_how_it_went(tmp_path, target):
+    up = await farcheck(tmp_path, "check", target.url(), "-H", "X-One: a:b", "-d", "hello")
+    assert up.returncode == 0
+    assert re.match(r"up +[\d.]+ ms .* HTTP 200", up.stdout)
+    assert "first byte" in up.stdout
+    assert [(r.method, r.headers["X-One"], r.body) for r in target.requests] == [("POST", "a:b", b"hello")]
+    down = await farcheck(tmp_path, "check", target.url("/bad"), "--json")
+    assert (down.returncode, json.loads(down.stdout)["statusCode"]) == (1, 500)
+    assert (await farcheck(tmp_path, "check", target.url("/bad"), "--status", 500)).returncode == 0
+
+
+async def test_run_checks_each_monitor_once(tmp_path, target):
+    write_monitors(tmp_path, target, "bad", *(f"m{n}" for n in range(30)))
+    result = await farcheck(tmp_path, "run", "m.yaml", MAX_ACTIVE_CHECKS=2)
+    assert result.returncode == 1
+    *_, failure, summary = result.stdout.splitlines()
+    assert re.match(r"DOWN .* bad  expected a 2xx status, got 500", failure)
+    assert (summary, len(target.requests)) == ("31 monitors: 30 up, 1 down", 31)
+    write_monitors(tmp_path, target, "a", "b")
+    result = await farcheck(tmp_path, "run", "m.yaml", "--json")
+    assert (result.returncode, {json.loads(x)["monitorId"] for x in result.stdout.splitlines()}) == (
+        0,
+        {"a", "b"},
+    )
+
+
+async def test_validate_lists_every_problem(tmp_path):
+    (tmp_path / "m.yaml").write_text(
+        "monitors:\n  a:\n    frequncy: 1m\n    retry: many\n    request: {url: 'http://a.test'}\n"
+    )
+    result = await farcheck(tmp_path, "validate", "m.yaml")
+    assert result.returncode == 2
+    assert re.search(r"m.yaml:3: .*frequncy: .*did you mean frequency\?\nm.yaml:4: ", result.stdout)
+    result = await farcheck(tmp_path, "validate", "m.yaml", "--json")
+    assert [json.loads(line)["line"] for line in result.stdout.splitlines()] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "words"),
+    [
+        ("validate absent.yaml", {}, "absent.yaml"),
+        ("check", {}, "give a TARGET"),
+        ("check http://a.test -H oops", {}, "write a header like this"),
+        ("check http://a.test --at 2031-05-04T09:00", {"CRON_SECRET": "s"}, "has no time zone"),
+        ("report --from yesterday", {}, "is not a time"),
+        ("status", {}, "start `farcheck up`, or set SCHEDULER_URL"),
+        ("status", {"SCHEDULER_URL": "scheduler:8080"}, "write it like https://host"),
+        ("scheduler m.yaml", {}, "set CRON_SECRET"),
+        ("scheduler m.yaml", {"CHECKER_TRANSPORT": "local", "CRON_SECRET": "s"}, "unknown transport"),
+        ("checker", {"CRON_SECRET": "s"}, "REGION"),
+        ("checker", {"REGION": "ams"}, "set CRON_SECRET"),
+        ("checker", {"REGION": "ams", "CRON_SECRET": "s"}, "results have nowhere to go"),
+        ("checker", {"REGION": "ams", "CRON_SECRET": "s", "ALLOW_PRIVATE_TARGETS": "10/8"}, "list of CIDRs"),
+        ("up m.yaml", {"SPREAD_WINDOW": "soon"}, "is not a duration"),
+    ],
+)
+async def test_bad_input_exits_with_2_and_names_the_cause(tmp_path, arguments, settings, words):
+    result = await farcheck(tmp_path, *arguments.split(), **settings)
+    assert (result.returncode, words in result.stdout + result.stderr) == (2, True), result.stderr
+
+
+async def test_up_monitors_reloads_books_and_reports(tmp_path, target):
+    write_monitors(tmp_path, target, "=1+1", "bad")
+    up = Program(tmp_path, "up", ["up", "m.yaml"], {"PORT": free_port()})
+    try:
+        await eventually(lambda: up.said("=1+1 (local)") and up.said("bad (local)"), 60)
+        assert "as region local" in up.output
+        assert "/login?token=" in up.output
+
+        async def reported():
+            result = await farcheck(tmp_path, "report", "--to", "+1m", "--csv")
+            return len(rows := list(csv.DictReader(io.StringIO(result.stdout)))) == 2 and rows
+
+        rows = await eventually(reported, 60)
+        assert [(row["monitorId"], row["uptimePercent"]) for row in rows] == [
+            ("'=1+1", "100.0"),
+            ("bad", "0.0"),
+        ]
+
+        booked = json.loads(
+            (await farcheck(tmp_path, "check", target.url("/x"), "--at", "+400d", "--json")).stdout
+        )
+        assert booked["id"] in (await farcheck(tmp_path, "check", "--list")).stdout
+        assert (await farcheck(tmp_path, "check", "--cancel", booked["id"])).returncode == 0
+        assert (await farcheck(tmp_path, "check", "--list")).stdout == "No check is booked.\n"
+        await farcheck(tmp_path, "check", target.url("/soon"), "--at", "+3s")
+        await eventually(lambda: any(request.path == "/soon" for request in target.requests), 60)
+
+        (tmp_path / "m.yaml").write_text("monitors: [")
+        await eventually(lambda: up.said("keeping the last good monitors"), 60)
+        assert "was not reloaded" in (await farcheck(tmp_path, "status")).stdout
+        write_monitors(tmp_path, target, "=1+1", "bad", "new")
+        await eventually(lambda: up.said("reloaded m.yaml: 3 monitors"), 60)
+        await up.stop(signal.SIGINT)
+    finally:
+        up.kill()

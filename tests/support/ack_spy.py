@@ -1,0 +1,36 @@
+"""Runs farcheck, noting in $ACK_LOG each time a delivery is settled, and which checks it held."""
+
+import json
+import os
+from pathlib import Path
+
+from common import packs
+from common.clock import wall_clock
+from common.results import check_id
+from common.transports.loans import Loan
+from farcheck.cli import main
+
+
+def spy_on(name):
+    settle = getattr(Loan, name)
+
+    def noted(loan, **how):
+        try:
+            header, lines = packs.unpack(loan.data)
+            ids = [
+                check_id(packs.monitor_id_of(line), header.region, header.cron_timestamp) for line in lines
+            ]
+        except packs.BadMessage:
+            ids = []
+        entry = {"at": wall_clock(), "how": "handed back" if how.get("at_once") else name, "ids": ids}
+        with Path(os.environ["ACK_LOG"]).open("a") as log:
+            print(json.dumps({**entry, "attempt": loan.attempt}), file=log)
+        settle(loan, **how)
+
+    setattr(Loan, name, noted)
+
+
+if __name__ == "__main__":
+    spy_on("ack")
+    spy_on("nack")
+    main()
