@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from checker.decoding import Undecodable, decode
 from checker.probes.base import Measurement
-from checker.probes.bodies import MAX_BODY_BYTES, MIB, Undecodable, decode
+from checker.probes.bodies import MAX_BODY_BYTES, MIB
 from common.clock import DAY
 from common.expressions import as_number, compile_pattern, parse_json, select
 from common.hosts import ip_literal

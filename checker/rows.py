@@ -3,9 +3,10 @@
 import msgspec
 
 from checker.assertions import hide_cookie
+from checker.decoding import Undecodable, decode
 from checker.judge import Judgement
 from checker.probes.base import Measurement
-from checker.probes.bodies import OPENING_BYTES, Undecodable, decode
+from checker.probes.bodies import OPENING_BYTES
 from common.check import Check
 from common.redact import HIDDEN, Redactor, shown_target
 from common.results import Row, check_id

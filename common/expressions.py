@@ -69,7 +69,7 @@ def _environment() -> Any:
             return compile_pattern(pattern)
 
     class Search(function_extensions.Search):
-        check_cache = Match.check_cache  # type: ignore[assignment]
+        check_cache = Match.check_cache
 
     environment = Environment()
     environment.function_extensions.update(match=Match(), search=Search())

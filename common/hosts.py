@@ -2,7 +2,9 @@
 
 import re
 import socket
+import string
 from typing import NamedTuple
+from urllib.parse import quote
 
 _URL = re.compile(
     r"(https?)://(?:([^/?#\\]*)@)?(\[[^\]/]*\]|[^/?#:@\[\]]*)(?::([0-9]{0,5}))?([/?][^#]*)?(?:#.*)?",
@@ -21,7 +23,7 @@ class Url(NamedTuple):
     """In lower-case ASCII, without brackets."""
     port: int
     path: str
-    """With the query, as written."""
+    """With the query, ready to send."""
 
 
 def parse_url(text: str) -> Url:
@@ -35,10 +37,17 @@ def parse_url(text: str) -> Url:
         raise ValueError("the URL's host or port is malformed")
     scheme, credentials, host, port_text, path = match.groups()
     scheme = scheme.lower()
+    if path and path[0] == "?":
+        path = "/" + path
     port = int(port_text) if port_text else DEFAULT_PORTS[scheme]
     if not 0 < port < 65536:
         raise ValueError("the URL's port must be from 1 to 65535")
-    return Url(scheme, credentials, ascii_host(host), port, path or "/")
+    return Url(scheme, credentials, ascii_host(host), port, sendable(path) if path else "/")
+
+
+def sendable(path: str) -> str:
+    """As written, except for what a request line cannot carry: spaces and characters beyond ASCII."""
+    return path if path.isascii() and " " not in path else quote(path, string.punctuation, errors="replace")
 
 
 def ascii_host(host: str) -> str:

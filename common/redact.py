@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-from common.hosts import parse_url, with_port
+from common.hosts import parse_url, sendable, with_port
 from common.spec import HttpRequest, Spec, TcpRequest
 
 HIDDEN = "[redacted]"
@@ -27,7 +27,7 @@ _MAX_PIECES = 200
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]*")
 _BODY_VALUE = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?|=([^&"]+)')
 _ESCAPE = re.compile(r"%[0-9A-F]{2}")
-_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+_CREDENTIALS = re.compile(r"^(\w+://)[^/?#]*@")
 
 
 class Redactor:
@@ -99,7 +99,7 @@ def _spellings(value: str) -> set[str]:
     """The ways in which a target may send a value back."""
     if _PLAIN.fullmatch(value):
         return {value, value.lower()}
-    encoded = {quote(value), quote(value, safe=""), quote_plus(value)}
+    encoded = {sendable(value), quote(value), quote(value, safe=""), quote_plus(value)}
     escaped = json.dumps(value)[1:-1]
     return {
         *(value, value.lower(), unquote(value), html.escape(value)),
@@ -173,4 +173,4 @@ def shown_target(spec: Spec) -> str:
         ]
         if patterns:
             target = re.sub("|".join(patterns), lambda match: f"${{{names[match[0]]}}}", target)
-    return _CREDENTIALS.sub("", target, count=1) if "@" in target else target
+    return _CREDENTIALS.sub(r"\1", target) if "@" in target else target

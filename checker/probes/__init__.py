@@ -46,7 +46,7 @@ class Probes:
 
     async def probe(self, spec: Spec) -> Measurement:
         """Make one attempt. Raises OwnTrouble or Refused, with no secret in the message. Safe to cancel."""
-        found, watch = Measurement(), Stopwatch(self._loop, spec.timeout)
+        found, watch = Measurement(), Stopwatch(self._loop, spec.timeout, spec.degraded_after)
         try:
             try:
                 if spec.assertions:

@@ -1,8 +1,7 @@
 """What to send on each hop of a redirect chain."""
 
-import string
 from base64 import b64encode
-from urllib.parse import quote, unquote_to_bytes, urljoin
+from urllib.parse import unquote_to_bytes, urljoin
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -39,8 +38,7 @@ class Hop(Struct, gc=False):
 
     def address_as(self, name: str) -> str:
         url = self.url
-        path = url.path if url.path.isascii() and " " not in url.path else quote(url.path, string.punctuation)
-        return f"{url.scheme}://{with_port(name, url.port)}{path}"
+        return f"{url.scheme}://{with_port(name, url.port)}{url.path}"
 
     def header_lines(self, name: str) -> list[bytes]:
         url = self.url
@@ -69,7 +67,8 @@ def first_hop(request: HttpRequest) -> Hop:
 
 def next_hop(first: Hop, previous: Hop, status: int, location: str) -> Hop:
     try:
-        url = parse_url(urljoin(previous.address_as(previous.url.host), location))
+        absolute = location.lower().startswith(("http://", "https://"))
+        url = parse_url(location if absolute else urljoin(previous.address_as(previous.url.host), location))
     except ValueError as error:
         raise Failure(f"a redirect cannot be followed: {error}") from None
     method, body, headers, tls = previous.method, previous.body, first.headers, first.tls

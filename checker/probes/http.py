@@ -49,6 +49,8 @@ class HttpProbe:
                     if not location:
                         found.status_code, found.headers = status, headers
                         found.latency_us = watch.spent // 1000
+                        if session.chunks:
+                            watch.require_certain_if_slow()
                         await self._read_body(spec, session, wire, found, name)
                         return
                 finally:
@@ -72,6 +74,9 @@ class HttpProbe:
         body = BodyReader(self._budget, found, keep=keep)
         try:
             while (within_limit := body.take(session.chunks)) and session.result is None:
+                if body.must_queue():
+                    wire.pause()
+                    await body.queue(watch.seconds_left)
                 if reply := session.feed(await wire.receive(GULP)):
                     wire.send(reply, awaited=False)
                 del session.lines[:]  # Trailers.
@@ -105,6 +110,7 @@ def _prepare(session: Session, hop: Hop, first: Hop) -> str:
         session.customise(pycurl.COOKIE, (hop.header("cookie") or "").encode() or None)
         lines = [line for line in lines if not line.lower().startswith(b"cookie:")]
     session.easy.setopt(pycurl.HTTPHEADER, lines)
+    session.easy.setopt(pycurl.REQUEST_TARGET, hop.url.path)  # From the URL, libcurl would normalise it.
     return name
 
 

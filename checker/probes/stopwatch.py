@@ -15,13 +15,14 @@ from common.clock import format_duration
 
 MS = 1_000_000
 _CLOCK_STEP = MS
+_TIMER_SLACK = 3 * MS
 _HARMLESS_STALL = 100 * MS
 
 
 class Stopwatch:
     """Moments are `monotonic_ns` values."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, timeout_ms: int) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, timeout_ms: int, slow_ms: int | None) -> None:
         wall = time_ns()
         self._started = monotonic_ns()
         self._wall_offset = wall - self._started
@@ -35,6 +36,9 @@ class Stopwatch:
         self.doing = "starting"
         """Completes "while ..." in an error."""
         self._limit = timeout_ms * MS
+        self._slow = (slow_ms or 0) * MS
+        self._quiet = 0
+        self._earliest = 0
         self._lapped_us = 0
         self._stamped = kernel.STAMPS
         self._waiter: asyncio.Future[None] | None = None
@@ -54,6 +58,7 @@ class Stopwatch:
             # Packets that wait unread share the last one's stamp, so an answer in time may hide here.
             self.doubt += monotonic_ns() - self.origin - self._limit
             self._expire()
+        self._earliest = max(self.spent, self._quiet)
         if spent > self.spent:
             self.spent = spent
 
@@ -73,8 +78,21 @@ class Stopwatch:
 
     def silent_until(self, moment: int) -> None:
         """Nothing had arrived by this moment, which must have been read before looking."""
-        if moment - self.origin >= self._limit:
+        self._quiet = moment - self.origin
+        if self._quiet >= self._limit:
             self._expire()
+
+    def require_certain_if_slow(self) -> None:
+        """For a read that held more than the awaited bytes, whose stamp may therefore be a later packet's.
+
+        We look at the socket when a check turns slow. If a stall made us miss that, we cannot tell.
+        """
+        if self._earliest < self._slow < self.spent - _TIMER_SLACK:
+            raise OwnTrouble("a stall of the checker hid whether the response came within degradedAfter")
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.origin + self._limit - monotonic_ns()) / 1e9
 
     def _expire(self) -> NoReturn:
         self.spent = self._limit
@@ -89,7 +107,8 @@ class Stopwatch:
 
     def wait(self, until: int | None = None) -> asyncio.Future[None]:
         """Sleep until `wake`, the given moment or the timeout. It may end early, so look and wait again."""
-        deadline = self.origin + self._limit
+        not_yet_slow = self._slow and max(self.spent, self._quiet) < self._slow < self._limit
+        deadline = self.origin + (self._slow if not_yet_slow else self._limit)
         if until is not None and until < deadline:
             deadline = until
         if self._alarm is None or deadline < self._alarm_at:

@@ -53,7 +53,7 @@ class TcpProbe:
                 wire.send(session.drain(), awaited=True)
             await _expect(request.expect, partial(_decrypted, session, wire), wire.watch, found)
         except pycurl.error as error:
-            raise explain(error.args, name, wire.watch.doing) from None
+            raise explain((pycurl.E_RECV_ERROR, str(error.args[-1])), name, wire.watch.doing) from None
         finally:
             session.finish()
             self._engine.give_back(session)
@@ -65,7 +65,9 @@ async def _decrypted(session: Session, wire: Wire) -> bytes:
             return session.easy.recv(SIP)
         except BlockingIOError:
             if not session.unread():
-                session.feed(await wire.receive(SIP))
+                if not (data := await wire.receive(SIP)):
+                    return b""
+                session.feed(data)
 
 
 async def _expect(

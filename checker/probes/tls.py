@@ -30,6 +30,8 @@ def explain(result: tuple[int, str], name: str, doing: str) -> Exception:
     code, message = result
     if code == pycurl.E_OUT_OF_MEMORY:
         return OwnTrouble(f"out of memory while {doing}")
+    if message.startswith(("unable to set private key", "Private key does not match")):
+        code = pycurl.E_SSL_CERTPROBLEM
     if code in _UNUSABLE:
         return Refused(f"{_UNUSABLE[code]}: {message}")
     for sign, explanation in _EXPLANATIONS.items():

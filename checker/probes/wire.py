@@ -89,9 +89,14 @@ class Wire(Try):
             watch.reach(arrived)
             return data
 
-    def close(self) -> None:
+    def pause(self) -> None:
+        """Call before waiting for anything else, or unread bytes would keep the event loop spinning."""
         if self._reading:
             self.watch.loop.remove_reader(self.sock.fileno())
+            self._reading = False
+
+    def close(self) -> None:
+        self.pause()
         super().close()
 
 

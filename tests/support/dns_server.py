@@ -21,7 +21,7 @@ class _Handler(socketserver.BaseRequestHandler):
 
 
 class StubDns(socketserver.ThreadingUDPServer):
-    """`zone` maps a name to {type: [values in zone-file form]}. Other names do not exist. A context manager."""
+    """`zone` maps a name to {type: [values in zone-file form]}. Other names do not exist."""
 
     daemon_threads = True
 

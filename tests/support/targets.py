@@ -9,7 +9,7 @@ from http.client import HTTPMessage, parse_headers
 
 
 class TcpTarget(socketserver.ThreadingTCPServer):
-    """Calls `serve(connection)` for each connection. A context manager; `tls` may be swapped while it runs."""
+    """Calls `serve(connection)` for each connection. `tls` may be swapped while it runs."""
 
     daemon_threads = True
     allow_reuse_address = True

@@ -1,0 +1,56 @@
+"""nginx as a target: a 2 kB page over HTTP, and over TLS 1.3 with a P-256 chain of three certificates."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.processes import running
+from tests.support.certificates import Authority
+from tests.support.waiting import free_port
+
+PROGRAM = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+_CONFIG = """
+daemon off; master_process off; pid {folder}/pid; error_log {folder}/errors; worker_rlimit_nofile 16384;
+events {{ worker_connections 8192; }}
+http {{
+    access_log off;
+    client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
+    uwsgi_temp_path {folder}; scgi_temp_path {folder};
+    ssl_certificate {folder}/server.pem; ssl_certificate_key {folder}/server.pem; ssl_protocols TLSv1.3;
+    server {{
+        listen 127.0.0.1:{http} backlog=4096;
+        listen 127.0.0.1:{https} ssl backlog=4096;
+        listen 127.0.0.1:{http2} ssl http2 backlog=4096;
+        location / {{ default_type text/html; return 200 "{page}"; }}
+        {locations}
+    }}
+}}
+"""
+
+
+class Site(NamedTuple):
+    http: str
+    https: str
+    http2: str
+    ca_file: str
+
+
+@contextmanager
+def nginx(*, core=None, locations=""):
+    """The certificate is good for 127.0.0.1 and site.test. `locations` is more configuration."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        authority = Authority(folder)
+        authority.issue("127.0.0.1", "site.test").private_key_and_cert_chain_pem.write_to_path(
+            folder / "server.pem"
+        )
+        ports = {"http": free_port(), "https": free_port(), "http2": free_port()}
+        config = folder / "nginx.conf"
+        config.write_text(_CONFIG.format(folder=folder, page="x" * 2000, locations=locations, **ports))
+        with running([PROGRAM, "-e", folder / "errors", "-c", config], core=core, port=ports["http2"]):
+            urls = [
+                f"{'http' if key == 'http' else 'https'}://127.0.0.1:{port}/" for key, port in ports.items()
+            ]
+            yield Site(*urls, authority.file)
