@@ -26,6 +26,8 @@ class _Pair(Struct):
     value: str | None = None
 
 
+_Count = Annotated[int, Meta(ge=0, le=1 << 53)]
+_Id = Annotated[str, Meta(max_length=200)] | _Count | None
 _Headers = list[_Pair] | dict[str, str | None] | None
 
 
@@ -44,18 +46,18 @@ class _Otel(Struct):
 
 class _Check(Struct, rename="camel"):
     job_type: Literal["http", "tcp", "dns", "icmp", ""] | None = None
-    workspace_id: Annotated[str, Meta(max_length=200)] | int | None = None
-    monitor_id: Annotated[str, Meta(max_length=200)] | int | None = None
+    workspace_id: _Id = None
+    monitor_id: _Id = None
     url: str | None = None
     uri: str | None = None
     method: str | None = None
     body: str | None = None
     headers: _Headers = None
     follow_redirects: bool | None = None
-    cron_timestamp: Annotated[int, Meta(ge=0, le=1 << 53)] | None = None
+    cron_timestamp: _Count | None = None
     trigger: Literal["cron", "api", ""] | None = None
     timeout: Annotated[int, Meta(ge=0, le=spec.MAX_TIMEOUT)] | None = None
-    degraded_after: Annotated[int, Meta(ge=0, le=1 << 53)] | None = None
+    degraded_after: _Count | None = None
     retry: Annotated[int, Meta(ge=0, le=spec.MAX_ATTEMPTS)] | None = None
     assertions: list[_Assertion] | None = None
     otel_config: _Otel | None = None
@@ -73,7 +75,6 @@ def read_request(
         monitor_id = _text(check.monitor_id) or (AD_HOC_ID if ad_hoc else "")
         if not monitor_id:
             raise ValueError("monitorId is required")
-        otel = check.otel_config
         read = spec.Spec(
             id=monitor_id,
             request=_REQUESTS[kind or _infer_kind(check)](check),
@@ -82,7 +83,7 @@ def read_request(
             degraded_after=check.degraded_after or None,
             assertions=tuple(map(_assertion, check.assertions or ())),
             workspace_id=_text(check.workspace_id),
-            telemetry=spec.Telemetry(otel.endpoint, _pairs(otel.headers)) if otel and otel.endpoint else None,
+            telemetry=_telemetry(check.otel_config),
         )
     except RecursionError:
         raise BadInput("the JSON is nested too deeply") from None
@@ -122,6 +123,13 @@ def _assertion(given: _Assertion) -> spec.Assertion:
         raise ValueError(f"a {given.type} assertion needs a target")
     kind: spec.AssertionKind = "statusCode" if given.type == "status" else given.type
     return spec.Assertion(kind, given.compare, _text(given.target), given.path or given.key or "")
+
+
+def _telemetry(otel: _Otel | None) -> spec.Telemetry | None:
+    try:
+        return spec.Telemetry(otel.endpoint, _pairs(otel.headers)) if otel and otel.endpoint else None
+    except ValueError as error:
+        raise ValueError(f"otelConfig: {error}") from None
 
 
 def _http(check: _Check) -> spec.Request:

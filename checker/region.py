@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from common.errors import BadInput
+from common.transports.base import DEAD_LETTER_TOPIC, topic_name
 
 _NAME = re.compile(r"[A-Za-z0-9_.~+%-]{1,200}")
 _FLY_CODE = re.compile(r"[a-z]{3}")
@@ -40,6 +41,8 @@ def locate(env: Mapping[str, str], region: str | None) -> Place:
         raise BadInput(f"this checker has no region: set REGION or --region (none of {variables} is set)")
     if not _NAME.fullmatch(region):
         raise BadInput(f"{region!r} cannot be a region: use up to 200 letters, digits and - _ . ~ + %")
+    if region.endswith("-30s") or topic_name(region) == DEAD_LETTER_TOPIC:
+        raise BadInput(f"{region!r} cannot be a region: the topic {topic_name(region)} has another use")
     return Place(region, provider)
 
 
