@@ -69,7 +69,7 @@ class Percentiles(Struct, gc=False):
 class Stats(Tally, kw_only=True):
     latency: Percentiles | None = None
     """None when the target never answered."""
-    phases: dict[str, Percentiles] = {}  # noqa: RUF012 (msgspec copies it)
+    phases: dict[str, Percentiles] = {}
     """Those of PHASES that took place, in that order."""
 
 
@@ -111,7 +111,7 @@ class ReportLine(Struct, rename="camel"):
 
 
 class History(Protocol):
-    """Every method raises Unavailable when the store cannot answer. Results may be shared: do not edit them."""
+    """Methods raise Unavailable when the store cannot answer. Results may be shared: do not edit them."""
 
     async def monitor(self, monitor_id: str, window: Window, region: str | None = None) -> MonitorHistory:
         """Everything on one monitor's page, for all regions or for one."""

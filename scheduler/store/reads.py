@@ -29,11 +29,18 @@ def region_numbers(db: Connection) -> dict[str, int]:
 
 
 def hour_blocks(db: Connection, monitor: str, start: int, end: int) -> list[tuple[int, bytes]]:
-    """The samples of every hour that the range touches."""
+    """The folded samples of every hour that the range touches."""
     span = {"monitor": monitor, "start": floor(start, HOUR), "end": end}
-    return db.execute(
-        f"SELECT start, samples FROM hours WHERE {_IN_RANGE}", span
-    ).fetchall() + _recent_blocks(db, monitor, start, end)
+    return db.execute(f"SELECT start, samples FROM hours WHERE {_IN_RANGE}", span).fetchall()
+
+
+def recent_blocks(db: Connection, monitor: str, start: int, end: int) -> list[tuple[int, bytes]]:
+    """The other samples of those hours."""
+    blocks = db.execute(
+        f"SELECT start, group_concat(hex(sample), '') FROM recent WHERE {_IN_RANGE} GROUP BY start",
+        {"monitor": monitor, "start": floor(start, HOUR), "end": end},
+    )
+    return [(hour, bytes.fromhex(text)) for hour, text in blocks]
 
 
 def monitor_history(db: Connection, monitor: str, window: Window, region: str | None) -> MonitorHistory:
@@ -95,12 +102,11 @@ def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str])
         AND (start - :start) % :step + {DAY} <= :step AND status IS NOT NULL ORDER BY start""",
         _parameters(monitor, window),
     ).fetchall()
-    blocks = _recent_blocks(db, monitor, window.start, window.end)
+    blocks = recent_blocks(db, monitor, window.start, window.end)
     gap_starts = [floor(window.start, HOUR), *(day[0] + DAY for day in days)]
     for start, end in zip(gap_starts, [*(day[0] for day in days), window.end], strict=True):
         if start < end:
-            gap = {"monitor": monitor, "start": start, "end": end}
-            blocks += db.execute(f"SELECT start, samples FROM hours WHERE {_IN_RANGE}", gap)
+            blocks += hour_blocks(db, monitor, start, end)
     times, samples = unpack(blocks, SAMPLE)
     times += samples["offset"]
     inside = (times >= window.start) & (times < window.end)
@@ -114,14 +120,6 @@ def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str])
             sealed = (steps, bins["region"], bins["code"], bins["count"])
             counts[name] = Counts(*map(np.concatenate, zip(counts[name], sealed, strict=True)))
     return counts
-
-
-def _recent_blocks(db: Connection, monitor: str, start: int, end: int) -> list[tuple[int, bytes]]:
-    blocks = db.execute(
-        f"SELECT start, group_concat(hex(sample), '') FROM recent WHERE {_IN_RANGE} GROUP BY start",
-        {"monitor": monitor, "start": floor(start, HOUR), "end": end},
-    )
-    return [(hour, bytes.fromhex(text)) for hour, text in blocks]
 
 
 def _parameters(monitor: str, window: Window) -> dict[str, str | int]:
@@ -150,7 +148,8 @@ def _bars_from_tallies(db: Connection, monitor: str, window: Window, table: str)
     (found,) = db.execute(
         f"""SELECT json_group_array(json_array((start - :start) / :step, checks, failed, degraded)) FROM (
             SELECT start, checks, failed, degraded FROM {table} WHERE {_IN_RANGE} UNION ALL
-            SELECT start, count(*), sum(failed), sum(degraded) FROM recent WHERE {_IN_RANGE} GROUP BY start)""",
+            SELECT start, count(*), sum(failed), sum(degraded) FROM recent WHERE {_IN_RANGE} GROUP BY 1
+        )""",
         _parameters(monitor, window),
     ).fetchone()
     bars = [Tally() for _ in window.starts]

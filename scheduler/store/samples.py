@@ -41,7 +41,8 @@ class Counts(NamedTuple):
 
 def encode_durations(micros: Array) -> Array:
     """NaN, for a duration that is absent, becomes 0."""
-    return np.nan_to_num(1 + np.rint(np.log1p(micros) / log(GROWTH)))
+    codes: Array = np.nan_to_num(1 + np.rint(np.log1p(micros) / log(GROWTH)))
+    return codes
 
 
 def pack(rows: Sequence[Row], regions: Mapping[str, int]) -> list[bytes]:

@@ -13,16 +13,20 @@ from common.clock import DAY, HOUR, floor
 from common.results import Row
 from scheduler.store import samples
 from scheduler.store.intake import QUARANTINE_ROWS, Batch
-from scheduler.store.reads import hour_blocks, region_numbers
+from scheduler.store.reads import hour_blocks, recent_blocks, region_numbers
 
 MAX_REGIONS = 1000
+_TUNING = ("cache_size = -16000", "temp_store = MEMORY", "wal_autocheckpoint = 8000", "secure_delete = FAST")
+"""A batch's pages, and the journal of each statement in it, stay in memory until the commit."""
+_CHUNK_ROWS = 512
+"""SQLite releases the GIL, so the event loop waits for no more than one chunk's Python."""
 _FOLD_BLOCKS = 500
 _SEAL_CHECKS = 50_000
 _PRUNE_ROWS = 1000
 
 _ADD_ROWS = f"INSERT OR IGNORE INTO rows ({', '.join(Row.__struct_encode_fields__)}) VALUES {{}}"
-_ADD_TALLY = """ON CONFLICT (monitor, start) DO UPDATE SET
-    checks = checks + excluded.checks, failed = failed + excluded.failed, degraded = degraded + excluded.degraded"""
+_ADD_TALLY = """ON CONFLICT (monitor, start) DO UPDATE SET checks = checks + excluded.checks,
+    failed = failed + excluded.failed, degraded = degraded + excluded.degraded"""
 _ADD_HOURS = (
     f"INSERT INTO hours VALUES {{}} {_ADD_TALLY}, samples = CAST(samples || excluded.samples AS BLOB)"
 )
@@ -33,15 +37,12 @@ _ADD_DAYS = f"""INSERT INTO days (monitor, start, checks, failed, degraded) VALU
 
 def add(db: Connection, batch: Batch, now: int, horizon: int) -> int:
     """Store a batch, and return how many of its rows are now held. History starts at `horizon`."""
+    for setting in _TUNING:
+        db.execute(f"PRAGMA {setting}")
     regions = _number_regions(db, batch)
-    (serial,) = db.execute("SELECT coalesce(max(rowid), 0) FROM rows").fetchone()
     rows = _without_pruned_repeats(db, batch.rows, regions)
-    if insert_many(db, _ADD_ROWS, [astuple(row) for row in rows]) < len(rows):
-        first_by_id = {row.id: row for row in reversed(rows)}
-        rows = [first_by_id[id] for (id,) in db.execute("SELECT id FROM rows WHERE rowid > ?", (serial,))]
-    rows = [row for row in rows if row.trigger == "cron" and row.cron_timestamp >= horizon]
-    for at in range(0, len(rows), 1024):
-        _add_samples(db, rows[at : at + 1024], regions, serial + at)
+    for at in range(0, len(rows), _CHUNK_ROWS):
+        _add_rows(db, rows[at : at + _CHUNK_ROWS], regions, horizon)
     if batch.reasons:
         insert_many(db, "INSERT INTO quarantine VALUES {}", [(now, *reason) for reason in batch.reasons])
         db.execute("DELETE FROM quarantine WHERE rowid <= last_insert_rowid() - ?", (QUARANTINE_ROWS,))
@@ -52,7 +53,7 @@ def fold(db: Connection, after: tuple[str, int]) -> tuple[str, int] | None:
     """Move some recent samples into their hours. Returns where to go on from, or None at the end."""
     blocks = db.execute(
         """SELECT monitor, start, count(*), sum(failed), sum(degraded), group_concat(hex(sample), '')
-        FROM recent WHERE (monitor, start) > (?, ?) GROUP BY monitor, start ORDER BY monitor, start LIMIT ?""",
+        FROM recent WHERE (monitor, start) > (?, ?) GROUP BY 1, 2 ORDER BY 1, 2 LIMIT ?""",
         (*after, _FOLD_BLOCKS),
     ).fetchall()
     if not blocks:
@@ -79,11 +80,7 @@ def seal(db: Connection, before: int) -> bool:
     ).fetchall()
     done = 0
     for rowid, monitor, start, checks in days:
-        blocks = db.execute(
-            "SELECT start, samples FROM hours WHERE monitor = ? AND start >= ? AND start < ?",
-            (monitor, start, start + DAY),
-        )
-        _, day = samples.unpack(blocks.fetchall(), samples.SAMPLE)
+        _, day = samples.unpack(hour_blocks(db, monitor, start, start + DAY), samples.SAMPLE)
         histograms = [samples.histogram(day, measure) for measure in samples.MEASURES]
         db.execute(f"UPDATE days SET {_SET_HISTOGRAMS.format('?')} WHERE rowid = ?", (*histograms, rowid))
         done += checks
@@ -144,7 +141,8 @@ def _without_pruned_repeats(db: Connection, rows: list[Row], regions: dict[str, 
 
     @cache
     def sampled(monitor: str, hour: int) -> set[tuple[int, int]]:
-        _, found = samples.unpack(hour_blocks(db, monitor, hour, hour + HOUR), samples.SAMPLE)
+        span = (db, monitor, hour, hour + HOUR)
+        _, found = samples.unpack(hour_blocks(*span) + recent_blocks(*span), samples.SAMPLE)
         return set(found[["offset", "region"]].tolist())
 
     def repeats(row: Row) -> bool:
@@ -154,7 +152,12 @@ def _without_pruned_repeats(db: Connection, rows: list[Row], regions: dict[str, 
     return [row for row in rows if row.cron_timestamp >= before or not repeats(row)]
 
 
-def _add_samples(db: Connection, rows: list[Row], regions: dict[str, int], serial: int) -> None:
+def _add_rows(db: Connection, rows: list[Row], regions: dict[str, int], horizon: int) -> None:
+    (serial,) = db.execute("SELECT coalesce(max(rowid), 0) FROM rows").fetchone()
+    if insert_many(db, _ADD_ROWS, [astuple(row) for row in rows]) < len(rows):
+        first_by_id = {row.id: row for row in reversed(rows)}
+        rows = [first_by_id[id] for (id,) in db.execute("SELECT id FROM rows WHERE rowid > ?", (serial,))]
+    rows = [row for row in rows if row.trigger == "cron" and row.cron_timestamp >= horizon]
     recent = [
         (
             row.monitor_id,
