@@ -1,0 +1,1 @@
+"""The dashboard, the public status page and the JSON API."""

@@ -1,0 +1,103 @@
+"""Turns an annotated function into a route.
+
+A function may take `id` from the path, a struct called `query`, and a struct called `body`. It returns
+what is sent as JSON, None for no content, or an async iterator for server-sent events.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from aiohttp import web
+
+from common.errors import BadInput
+from common.web import json_response
+
+T = TypeVar("T")
+
+KEEP_ALIVE_SECONDS = 15
+_SLICE = 500
+"""Items of a long list that are encoded between two turns of the event loop."""
+
+
+class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+def read_query(request: web.Request, kind: type[T]) -> T:
+    """A field that a form left empty counts as not given, and one that the struct lacks is ignored."""
+    given = {name: value for name, value in request.query.items() if value}
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except ValueError as error:
+        raise BadInput(f"invalid query: {error}") from None
+
+
+def found(value: T | None, what: str) -> T:
+    if value is None:
+        raise web.HTTPNotFound(text=f"there is no such {what}")
+    return value
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    function: Callable[..., Awaitable[object]]
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        arguments: dict[str, object] = dict(request.match_info)
+        if "query" in self.types:
+            arguments["query"] = read_query(request, self.types["query"])
+        if "body" in self.types:
+            try:
+                arguments["body"] = msgspec.json.decode(await request.read(), type=self.types["body"])
+            except (ValueError, RecursionError) as error:
+                raise BadInput(f"invalid body: {error}") from None
+        result = await self.function(**arguments)
+        if isinstance(result, AsyncIterator):
+            return await _stream_events(request, result)
+        if isinstance(result, list) and len(result) > _SLICE:
+            return await _stream_list(request, result)
+        return web.Response(status=204) if result is None else json_response(result)
+
+
+async def _stream_list(request: web.Request, items: list[object]) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "application/json"})
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        for start in range(0, len(items), _SLICE):
+            inside = msgspec.json.encode(items[start : start + _SLICE])[1:-1]
+            await response.write((b"," if start else b"[") + inside)
+            await asyncio.sleep(0)
+        await response.write(b"]")
+    return response
+
+
+async def _stream_events(request: web.Request, events: AsyncIterator[object]) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    coming = asyncio.ensure_future(anext(events, None))
+    try:
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while True:
+                await asyncio.wait([coming], timeout=KEEP_ALIVE_SECONDS)
+                if not coming.done():
+                    # Only a write finds out that the client has gone.
+                    await response.write(b": waiting\n\n")
+                elif (event := coming.result()) is None:
+                    break
+                else:
+                    await response.write(b"data: %s\n\n" % msgspec.json.encode(event))
+                    coming = asyncio.ensure_future(anext(events, None))
+    finally:
+        coming.cancel()
+    return response

@@ -1,0 +1,59 @@
+"""Every route of the API."""
+
+import asyncio
+
+from aiohttp import web
+
+from common.results import Json
+from scheduler.dashboard.api.checks import ChecksApi
+from scheduler.dashboard.api.endpoint import Endpoint
+from scheduler.dashboard.api.fleet import FleetApi
+from scheduler.dashboard.api.monitors import MonitorsApi
+from scheduler.dashboard.api.openapi import document
+from scheduler.dashboard.api.status import StatusApi
+from scheduler.dashboard.board import Board
+from scheduler.service import Scheduler
+
+
+class Api:
+    """The pages call these same functions, so they show nothing that a script cannot get."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.board = Board(scheduler)
+        self.monitors = monitors = MonitorsApi(scheduler, self.board)
+        self.checks = checks = ChecksApi(scheduler)
+        self.fleet = fleet = FleetApi(scheduler)
+        self.status = StatusApi(scheduler, self.board)
+        self._document: Json = {}
+        self._endpoints = [
+            Endpoint("GET", "/api/monitors", monitors.list_monitors),
+            Endpoint("GET", "/api/monitors/{id}", monitors.get_monitor),
+            Endpoint("GET", "/api/monitors/{id}/history", monitors.get_history),
+            Endpoint("GET", "/api/incidents", monitors.list_incidents),
+            Endpoint("GET", "/api/report", monitors.get_report),
+            Endpoint("POST", "/api/checks", checks.create_check),
+            Endpoint("GET", "/api/checks", checks.list_checks),
+            Endpoint("GET", "/api/checks/{id}", checks.get_check),
+            Endpoint("GET", "/api/checks/{id}/events", checks.follow_check),
+            Endpoint("DELETE", "/api/checks/{id}", checks.cancel_check),
+            Endpoint("GET", "/api/fleet", fleet.get_fleet),
+            Endpoint("GET", "/api/alerting", fleet.get_alerting),
+            Endpoint("GET", "/api/transport", fleet.get_transport),
+            Endpoint("PUT", "/api/transport", fleet.switch_transport),
+            Endpoint("GET", "/api/dead-letters", fleet.list_dead_letters),
+            Endpoint("POST", "/api/dead-letters/replay", fleet.replay_dead_letters),
+            Endpoint("POST", "/api/dead-letters/purge", fleet.purge_dead_letters),
+            Endpoint("POST", "/api/preflights", fleet.start_preflight),
+            Endpoint("GET", "/api/preflights/{id}", fleet.get_preflight),
+            Endpoint("GET", "/api/status", self.status.get_status),
+            Endpoint("GET", "/api/openapi.json", self.get_openapi),
+        ]
+
+    async def get_openapi(self) -> Json:
+        """This document."""
+        self._document = self._document or await asyncio.to_thread(document, self._endpoints)
+        return self._document
+
+    def routes(self) -> list[web.RouteDef]:
+        # aiohttp's own pattern for a segment leaves out braces, which an id may hold.
+        return [web.route(e.method, e.path.replace("{id}", "{id:[^/]+}"), e.handle) for e in self._endpoints]

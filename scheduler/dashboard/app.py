@@ -1,0 +1,32 @@
+"""Puts the dashboard and the API on the scheduler's server."""
+
+from collections.abc import AsyncIterator
+from contextlib import closing
+
+from aiohttp import web
+
+from scheduler.dashboard.access import Gate, add_headers
+from scheduler.dashboard.api.table import Api
+from scheduler.dashboard.attempts import Attempts
+from scheduler.dashboard.errors import explain_refusals
+from scheduler.dashboard.sessions import Sessions
+from scheduler.service import Scheduler
+from scheduler.store.database import Database
+
+
+def add_dashboard(app: web.Application, scheduler: Scheduler) -> None:
+    settings, clock = scheduler.settings, scheduler.clock
+    db = Database(settings.data_dir / "sessions.db")
+    sessions = Sessions(db, settings.dashboard_token, clock)
+    attempts = Attempts(settings.dashboard_token, clock)
+    api = Api(scheduler)
+
+    async def lifetime(app: web.Application) -> AsyncIterator[None]:
+        with closing(db):
+            await sessions.load()
+            yield
+
+    app.cleanup_ctx.append(lifetime)
+    app.on_response_prepare.append(add_headers)
+    app.middlewares.extend([explain_refusals, Gate(sessions, attempts, settings.cron_secret).admit])
+    app.add_routes(api.routes())
