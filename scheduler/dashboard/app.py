@@ -9,6 +9,12 @@ from scheduler.dashboard.access import Gate, add_headers
 from scheduler.dashboard.api.table import Api
 from scheduler.dashboard.attempts import Attempts
 from scheduler.dashboard.errors import explain_refusals
+from scheduler.dashboard.pages.checks import CheckPages
+from scheduler.dashboard.pages.fleet import FleetPages
+from scheduler.dashboard.pages.login import LoginPages
+from scheduler.dashboard.pages.monitors import MonitorPages
+from scheduler.dashboard.pages.rendering import Assets, Renderer
+from scheduler.dashboard.pages.status import StatusPages
 from scheduler.dashboard.sessions import Sessions
 from scheduler.service import Scheduler
 from scheduler.store.database import Database
@@ -19,14 +25,21 @@ def add_dashboard(app: web.Application, scheduler: Scheduler) -> None:
     db = Database(settings.data_dir / "sessions.db")
     sessions = Sessions(db, settings.dashboard_token, clock)
     attempts = Attempts(settings.dashboard_token, clock)
-    api = Api(scheduler)
+    api, assets = Api(scheduler), Assets()
+    renderer = Renderer(scheduler, assets)
 
     async def lifetime(app: web.Application) -> AsyncIterator[None]:
-        with closing(db):
+        with closing(db), closing(renderer):
             await sessions.load()
             yield
 
     app.cleanup_ctx.append(lifetime)
     app.on_response_prepare.append(add_headers)
-    app.middlewares.extend([explain_refusals, Gate(sessions, attempts, settings.cron_secret).admit])
+    app.middlewares.extend([explain_refusals(renderer), Gate(sessions, attempts, settings.cron_secret).admit])
     app.add_routes(api.routes())
+    app.add_routes([web.get("/static/{name}", assets.serve)])
+    app.add_routes(LoginPages(sessions, attempts, renderer, possible=bool(settings.dashboard_token)).routes())
+    app.add_routes(MonitorPages(scheduler, api, renderer).routes())
+    app.add_routes(CheckPages(scheduler, api, renderer).routes())
+    app.add_routes(FleetPages(api.fleet, renderer).routes())
+    app.add_routes(StatusPages(api.status, renderer, settings.public_url).routes())

@@ -1,0 +1,45 @@
+"""The fleet's page."""
+
+import msgspec
+from aiohttp import web
+
+from common.errors import BadInput
+from scheduler.dashboard.access import read_form
+from scheduler.dashboard.api.endpoint import read_query
+from scheduler.dashboard.api.fleet import DeadLetterChoice, DeadLetterQuery, FleetApi, FleetQuery
+from scheduler.dashboard.pages.login import see_other
+from scheduler.dashboard.pages.rendering import Renderer
+
+LISTED_LETTERS = 20
+
+
+class FleetPages:
+    def __init__(self, api: FleetApi, renderer: Renderer) -> None:
+        self._api = api
+        self._renderer = renderer
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/fleet", self._show), web.post("/fleet/dead-letters", self._settle)]
+
+    async def _show(self, request: web.Request) -> web.Response:
+        query = read_query(request, FleetQuery)
+        return await self._renderer.page(
+            request,
+            "fleet.html",
+            query=query,
+            fleet=await self._api.get_fleet(query),
+            alerting=await self._api.get_alerting(),
+            dead=await self._api.list_dead_letters(DeadLetterQuery(LISTED_LETTERS)),
+        )
+
+    async def _settle(self, request: web.Request) -> web.Response:
+        form = await read_form(request)
+        try:
+            choice = msgspec.convert(
+                {"ids": form.get("id", []), "all": "all" in form}, DeadLetterChoice, strict=False
+            )
+        except ValueError:
+            raise BadInput("a dead letter's id is a number") from None
+        settle = self._api.purge_dead_letters if "purge" in form else self._api.replay_dead_letters
+        await settle(choice)
+        return see_other("/fleet#dead-letters")
