@@ -10,11 +10,11 @@ from pathlib import Path
 
 from scheduler.config.reload import load_aside
 
-_ENV = {"TOKEN": "benchmark-token"}
+ENV = {"TOKEN": "benchmark-token"}
 _LOAD = f"""
 import pathlib, sys
 from scheduler.config.load import load
-load(pathlib.Path(sys.argv[1]), {_ENV!r})
+load(pathlib.Path(sys.argv[1]), {ENV!r})
 """
 _MONITOR = """\
   service-{n}:
@@ -32,6 +32,10 @@ _MONITOR = """\
 """
 
 
+def monitor_file(size: int) -> str:
+    return "monitors:\n" + "".join(_MONITOR.format(n=n) for n in range(size))
+
+
 def _child_cpu() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -39,7 +43,7 @@ def _child_cpu() -> float:
 
 async def _longest_hold(path: Path) -> float:
     """The most CPU that the loop's thread spends between two turns of another task, in ms."""
-    reload = asyncio.create_task(load_aside(path, _ENV, need_regions=True))
+    reload = asyncio.create_task(load_aside(path, ENV, need_regions=True))
     longest = 0.0
     while not reload.done():
         before = time.thread_time()
@@ -55,7 +59,7 @@ def measure(sizes: tuple[int, ...] = (1000, 10_000, 37_000)) -> dict[int, dict[s
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "monitors.yaml")
         for size in sizes:
-            path.write_text("monitors:\n" + "".join(_MONITOR.format(n=n) for n in range(size)))
+            path.write_text(monitor_file(size))
             cpu, start = _child_cpu(), time.perf_counter()
             subprocess.run([sys.executable, "-c", _LOAD, path], check=True)
             results[size] = {"wall_s": time.perf_counter() - start, "cpu_s": _child_cpu() - cpu}

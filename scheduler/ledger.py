@@ -1,5 +1,6 @@
 """The accounts: for each region and minute, planned = done + missed + refused + invalid + outstanding."""
 
+import asyncio
 import sqlite3
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -68,6 +69,7 @@ class Ledger:
         self._open: dict[Key, Tally] = {}
         self._changed: set[Key] = set()
         self._closing: set[Key] = set()
+        self._saving = asyncio.Lock()
 
     async def start(self, *, queue_survived: bool) -> None:
         self._open = await self._db.read(_load)
@@ -111,6 +113,11 @@ class Ledger:
         return oldest
 
     async def save(self, *, ticked: int | None = None) -> None:
+        """Return once every change so far is on disk. Callers that wait together share one commit."""
+        async with self._saving:
+            await self._save(ticked)
+
+    async def _save(self, ticked: int | None) -> None:
         closing, self._closing = self._closing, set()
         keys, self._changed = self._changed | closing, set()
         if not keys and ticked is None:

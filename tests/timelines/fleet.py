@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sqlite3
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from itertools import count
 
@@ -13,29 +13,23 @@ from aiohttp import web
 from common.clock import MINUTE, SECOND, floor, wall_clock
 from common.results import check_id
 from common.spread import start_offset
-from tests.support.certificates import Authority
 from tests.support.cloudtasks_standin import CloudTasksStandIn
-from tests.support.dns_server import StubDns
 from tests.support.emulator import Emulator
 from tests.support.nats_server import NatsServer
 from tests.support.programs import Program, farcheck
 from tests.support.pubsub_standin import PubSubStandIn
 from tests.support.tinybird import Tinybird
 from tests.support.waiting import eventually, free_port
+from tests.timelines.target import Target
 
 SECRET = "timeline-secret"
 
 
 class Fleet:
-    """Each region's resolver gives the target a different address, so the target knows who is asking."""
-
     def __init__(self, folder, stack, monitors, regions, window):
         self.folder, self._stack, self.regions, self.window = folder, stack, regions, window
         self.intervals = {f"m{n}": 30 * SECOND if n % 5 == 0 else MINUTE for n in range(monitors)}
         self.file = folder / "monitors.yaml"
-        self.hits = defaultdict(list)
-        """From (monitor, region) to the times at which the target answered."""
-        self.failing = set()
         self.pages = []
         self.webhook_open = True
         self.sink = self.scheduler = None
@@ -120,7 +114,7 @@ class Fleet:
         """How many times the target was asked again within one of a monitor's intervals."""
         asked = Counter(
             (monitor, region, (at - self.due(monitor, 0)) // self.intervals[monitor])
-            for (monitor, region), times in self.hits.items()
+            for (monitor, region), times in self.target.hits().items()
             for at in times
             if region in (regions or self.regions)
         )
@@ -169,13 +163,8 @@ class Fleet:
         }[name]
 
     async def _serve_target(self):
-        authority, port, hook_port = Authority(self.folder), free_port(), free_port()
-        addresses = {f"127.0.0.{n}": region for n, region in enumerate(self.regions, 1)}
-
-        async def answer(request):
-            region = addresses[request.transport.get_extra_info("sockname")[0]]
-            self.hits[request.match_info["monitor"], region].append(wall_clock())
-            return web.Response(status=503 if region in self.failing else 200, text="ok")
+        self.target, hook_port = self._stack.enter_context(Target(self.regions)), free_port()
+        self._resolvers = {r: self._stack.enter_context(self.target.resolver(r)) for r in self.regions}
 
         async def hear(request):
             if not self.webhook_open:
@@ -184,21 +173,14 @@ class Fleet:
             return web.Response()
 
         app = web.Application()
-        app.add_routes([web.get("/{monitor}", answer), web.post("/hook/ops", hear)])
+        app.add_routes([web.post("/hook/ops", hear)])
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", hook_port).start()
-        self._resolvers = {}
-        for address, region in addresses.items():
-            await web.TCPSite(
-                runner, address, port, ssl_context=authority.server_context("shop.test")
-            ).start()
-            self._resolvers[region] = self._stack.enter_context(StubDns({"shop.test": {"A": [address]}}))
-        self.target = f"https://shop.test:{port}"
-        self.settings["SSL_CERT_FILE"] = authority.file
+        self.settings["SSL_CERT_FILE"] = self.target.ca_file
         monitors = {
-            name: {"frequency": f"{interval // SECOND}s", "request": {"url": f"{self.target}/{name}"}}
+            name: {"frequency": f"{interval // SECOND}s", "request": {"url": f"{self.target.url}/{name}"}}
             for name, interval in self.intervals.items()
         }
         defaults = {"regions": list(self.regions), "retry": 1, "timeout": "10s", "notify": ["ops"]}

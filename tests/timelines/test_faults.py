@@ -198,7 +198,7 @@ async def test_a_rehearsal_passes_and_then_names_each_fault(tmp_path):
         print(passed.stdout)
         assert passed.returncode == 0
         assert sum(row["trigger"] == "preflight" for row in fleet.sink.rows) == 3 * 360
-        assert {monitor for monitor, _ in fleet.hits} <= fleet.intervals.keys()
+        assert {monitor for monitor, _ in fleet.target.hits()} <= fleet.intervals.keys()
         assert fleet.repeated_probes() == 0
         fleet.sink.rate_limit = 1
         await fleet.checkers["syd"].stop()

@@ -23,8 +23,8 @@ async def test_checks_flow_and_bad_messages_are_set_aside(tmp_path):
     async with fleet_of(tmp_path, 100, ("ams", "syd")) as fleet:
         await fleet.start()
         header = packs.Header("ams", wall_clock())
-        good = packs.encode_spec(Spec("good", HttpRequest(f"{fleet.target}/good")))
-        plain = {"monitorId": "plain", "url": f"{fleet.target}/plain", "cronTimestamp": wall_clock()}
+        good = packs.encode_spec(Spec("good", HttpRequest(f"{fleet.target.url}/good")))
+        plain = {"monitorId": "plain", "url": f"{fleet.target.url}/plain", "cronTimestamp": wall_clock()}
         messages = [
             b'{"url": ',
             b"FCK\x07",
@@ -75,13 +75,13 @@ async def test_a_check_on_demand_reaches_every_region_on_every_transport(tmp_pat
         for transport in fleet.brokers:
             switched = await fleet.run("transport", "set", transport, "--json")
             assert {line["transport"] for line in lines(switched)} == {transport}
-            checked = await fleet.run("check", f"{fleet.target}/now", "--region", "all", "--json")
+            checked = await fleet.run("check", f"{fleet.target.url}/now", "--region", "all", "--json")
             assert checked.returncode == 0, checked.stdout + checked.stderr
             assert {(r["region"], r["address"]) for r in lines(checked)} == {
                 ("ams", "127.0.0.1"),
                 ("syd", "127.0.0.2"),
             }
-        assert len(fleet.hits["now", "syd"]) == 3
+        assert len(fleet.target.hits()["now", "syd"]) == 3
 
         preflight = await fleet.run("preflight", fleet.file, "--transport", "nats")
         assert preflight.returncode == 0, preflight.stdout + preflight.stderr

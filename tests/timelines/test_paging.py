@@ -15,7 +15,7 @@ async def test_two_regions_page_once_and_a_killed_scheduler_still_delivers(tmp_p
         rounds = iter(range(next_minute(), 1 << 62, 30 * SECOND))
 
         async def round_with(*failing):
-            fleet.failing = set(failing)
+            fleet.target.fail_for(failing)
             await sleep_until(next(rounds) + 10 * SECOND)
             return [page for page in fleet.pages if page.get("monitorId")]
 
@@ -23,7 +23,7 @@ async def test_two_regions_page_once_and_a_killed_scheduler_still_delivers(tmp_p
         fleet.sink.fail_with = 503
         assert await round_with("ams") == []
         [down] = await round_with("ams", "syd")
-        decided = max(fleet.hits["m0", region][-1] for region in ("ams", "syd"))
+        decided = max(fleet.target.hits()["m0", region][-1] for region in ("ams", "syd"))
         print(f"\npaged {down['heard'] - decided} ms after the deciding probe, with the row sink down")
         assert await round_with("ams", "syd", "iad") == [down]
         await round_with()
