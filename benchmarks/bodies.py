@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import socket
 from collections import Counter
 from contextlib import suppress
 
@@ -26,6 +27,8 @@ async def _endless(reader, writer):
 async def _measure(count):
     results = {}
     server = await asyncio.start_server(_endless, "127.0.0.1", 0, backlog=count)
+    # Or the senders' buffers, which are on this machine too, would use up the kernel's memory for TCP.
+    server.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 * 1024)
     request = HttpRequest(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/")
     for name, assertions in _RULES.items():
         with prober(core=cores()[0]) as ours:

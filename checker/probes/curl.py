@@ -179,6 +179,7 @@ class Session:
             if data:
                 data, unread_before = data[ours.send(data) :], -1
             if self.result is not None:
+                # A bare TLS connection, which its owner reads from now on.
                 return output
             engine.run(self._fd)
             self.result = engine.results.pop(self.easy, None)

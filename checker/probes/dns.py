@@ -29,9 +29,7 @@ class DnsProbe:
             servers = [parse_server(request.resolver)]
             self._network.permitted([servers[0][0]])
         watch.doing = f"looking up {host}"
-        answers, found.address = await ask(
-            watch, servers, host, [_TYPES[t] for t in types], any_will_do=False
-        )
+        answers, found.address = await ask(watch, servers, host, [_TYPES[t] for t in types])
         found.latency_us = found.dns_us = watch.lap()
         found.records = {
             name: _records(answer, _TYPES[name]) for name, answer in zip(types, answers, strict=True)

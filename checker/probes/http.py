@@ -17,9 +17,14 @@ from common.spec import HttpRequest, Spec
 MAX_HEADER_BYTES = 64 * 1024
 _TOO_MANY_HEADERS = f"the response's headers are over the limit of {MAX_HEADER_BYTES // 1024} KiB"
 _E_TOO_LARGE = 100
+_SWITCHING_PROTOCOLS = 101
 _FIELD = re.compile(r"\n([^:\n]+):[ \t]*([^\r\n]*)")
-_INTERIM = re.compile(rb"\S+ +1")
+_INTERIM = re.compile(rb"\S+ +1(?!01)")
 _BLANK = (b"\r\n", b"\n")
+
+
+class _Declined(Failure):
+    """An HTTP/2 server turned the request away unprocessed, as one does to ask for HTTP/1.1."""
 
 
 class HttpProbe:
@@ -32,36 +37,56 @@ class HttpProbe:
         request = spec.request
         assert isinstance(request, HttpRequest)
         first = hop = first_hop(request)
-        session = None
+        session = self._engine.borrow()
         try:
             for _ in range(MAX_REDIRECTS + 1):
-                wire = await self._network.dial(watch, found, hop.url.host, hop.url.port, request.ip_version)
+                name = _prepare(session, hop, first)
                 try:
-                    session = session or self._engine.borrow()
-                    name = _prepare(session, hop, first)
-                    wire.send(session.start(hop.address_as(name)), awaited=True)
-                    if hop.url.scheme == "https":
-                        await shake_hands(session, wire, found, name)
-                    status, headers = await _read_head(session, wire, found, name)
-                    location = (
-                        request.follow_redirects and status in REDIRECTS and dict(headers).get("location")
-                    )
-                    if not location:
-                        found.status_code, found.headers = status, headers
-                        found.latency_us = watch.spent // 1000
-                        if session.chunks:
-                            watch.require_certain_if_slow()
-                        await self._read_body(spec, session, wire, found, name)
-                        return
-                finally:
-                    wire.close()
-                    if session is not None:
-                        session.finish()
-                hop = next_hop(first, hop, status, location.strip())
+                    redirect = await self._fetch(spec, request, session, hop, name, watch, found)
+                except _Declined:
+                    session.customise(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+                    redirect = await self._fetch(spec, request, session, hop, name, watch, found)
+                if redirect is None:
+                    return
+                hop = next_hop(first, hop, *redirect)
             raise Failure(f"gave up after {MAX_REDIRECTS} redirects")
         finally:
-            if session is not None:
-                self._engine.give_back(session)
+            self._engine.give_back(session)
+
+    async def _fetch(
+        self,
+        spec: Spec,
+        request: HttpRequest,
+        session: Session,
+        hop: Hop,
+        name: str,
+        watch: Stopwatch,
+        found: Measurement,
+    ) -> tuple[int, str] | None:
+        """One request on a connection of its own. Returns the status and location of a redirect to follow."""
+        wire = await self._network.dial(watch, found, hop.url.host, hop.url.port, request.ip_version)
+        try:
+            wire.send(session.start(hop.address_as(name)), awaited=True)
+            if hop.url.scheme == "https":
+                await shake_hands(session, wire, found, name)
+            status, headers = await _read_head(session, wire, found, name)
+            if (
+                status in REDIRECTS
+                and request.follow_redirects
+                and (location := dict(headers).get("location"))
+            ):
+                return status, location
+            if session.chunks:
+                watch.require_certain_if_slow()
+            found.status_code, found.headers, found.latency_us = status, headers, watch.spent // 1000
+            if status == _SWITCHING_PROTOCOLS:
+                found.body = b""
+            else:
+                await self._read_body(spec, session, wire, found, name)
+            return None
+        finally:
+            wire.close()
+            session.finish()
 
     async def _read_body(
         self, spec: Spec, session: Session, wire: Wire, found: Measurement, name: str
@@ -154,6 +179,9 @@ def _no_response(result: tuple[int, str], name: str, doing: str) -> Exception:
         return Failure(_TOO_MANY_HEADERS)
     if code in (pycurl.E_OK, pycurl.E_GOT_NOTHING):
         return Failure("the server closed the connection without a complete response")
+    if code == pycurl.E_COULDNT_CONNECT:
+        # libcurl wanted a second connection, which only we can open.
+        return _Declined("the server turned the request away")
     if "HTTP/0.9" in message:
         return Failure("the server's answer is not HTTP")
     return explain(result, name, doing)

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from time import monotonic_ns
 
@@ -21,7 +21,9 @@ _TRUNCATED = 0x02
 _PROBLEMS = {1: "FORMERR", 2: "SERVFAIL", 4: "NOTIMP", 5: "REFUSED"}
 _ASK_AGAIN_AFTER = 1000 * MS
 _ROUNDS = 3
-_OTHER_FAMILY_GRACE = 50 * MS  # RFC 8305
+
+Grace = Callable[[bytes], int | None]
+"""Given an answer that would do by itself, how many ns to wait for the others. None for any other answer."""
 
 
 def response_code(answer: bytes) -> int:
@@ -48,13 +50,13 @@ class _Exchange(Try):
     """All the queries for one name, to one server."""
 
     def __init__(
-        self, watch: Stopwatch, server: Endpoint, name: str, queries: list[bytes], any_will_do: bool
+        self, watch: Stopwatch, server: Endpoint, name: str, queries: list[bytes], grace: Grace | None
     ):
         super().__init__(watch, server)
         self.answers: dict[bytes, bytes] = {}
         self._name = name
         self._open = list(queries)
-        self._any_will_do = any_will_do
+        self._grace = grace
         self._latest = 0
         self._problem = ""
 
@@ -89,22 +91,23 @@ class _Exchange(Try):
             self._problem = _PROBLEMS.get(code, f"error {code}")
             return
         self.answers[query] = answer
-        if self._any_will_do and answer[6:8] != b"\0\0":
-            self.look_again = arrived + _OTHER_FAMILY_GRACE
+        incomplete = (self._open or self._problem) and not answer[2] & _TRUNCATED
+        if incomplete and self._grace and (wait := self._grace(answer)):
+            self.look_again = arrived + wait
 
 
 async def ask(
-    watch: Stopwatch, servers: Sequence[Endpoint], name: str, types: Sequence[int], *, any_will_do: bool
+    watch: Stopwatch, servers: Sequence[Endpoint], name: str, types: Sequence[int], grace: Grace | None = None
 ) -> tuple[list[bytes], str]:
     """The answers in the order of `types`, and who gave them.
 
-    With `any_will_do`, a type that fails or lags is left out once another has records.
+    With `grace`, a type that fails or lags may be left out.
     """
     queries = [_query(name, record_type) for record_type in types]
     exchange = await race(
         watch,
         [*servers] * _ROUNDS,
-        lambda server: _Exchange(watch, server, name, queries, any_will_do),
+        lambda server: _Exchange(watch, server, name, queries, grace),
         _ASK_AGAIN_AFTER,
     )
     exchange.close()

@@ -68,11 +68,12 @@ async def race(watch: Stopwatch, endpoints: Sequence[Endpoint], make: Callable[[
     due: int | None = None
     try:
         while True:
+            failed = len(failures)
             if started < len(endpoints) and due is None:
                 _start(make(endpoints[started]), running, failures)
                 started += 1
                 due = watch.origin + watch.spent + gap
-            looked, failed = monotonic_ns(), len(failures)
+            looked = monotonic_ns()
             if winner := _poll(running, failures):
                 return winner
             if started == len(endpoints):

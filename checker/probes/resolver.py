@@ -9,7 +9,7 @@ from pathlib import Path
 
 from checker.probes.base import Failure
 from checker.probes.queries import AAAA, NXDOMAIN, A, ask, response_code
-from checker.probes.stopwatch import Stopwatch
+from checker.probes.stopwatch import MS, Stopwatch
 from common.errors import BadInput
 from common.hosts import ip_literal, parse_server
 
@@ -55,11 +55,8 @@ class Resolver:
         )
         exists = False
         for name in [host, *searched] if "." in host else [*searched, host]:
-            answers, _ = await ask(watch, self.servers, name, _TYPES[version], any_will_do=True)
-            try:
-                families = [list(_addresses(answer)) for answer in answers]
-            except (IndexError, ValueError, struct.error):
-                raise Failure(f"the DNS answer for {host} is malformed") from None
+            answers, _ = await ask(watch, self.servers, name, _TYPES[version], _grace)
+            families = map(_addresses, answers)
             if addresses := [address for address in chain(*zip_longest(*families)) if address]:
                 return addresses[:_MAX_ADDRESSES]
             exists = exists or any(response_code(answer) != NXDOMAIN for answer in answers)
@@ -75,15 +72,28 @@ def _lines(path: Path) -> Iterator[list[str]]:
                 yield words
 
 
-def _addresses(answer: bytes) -> Iterator[str]:
+def _grace(answer: bytes) -> int | None:
+    """Many resolvers lose AAAA queries. But many checkers lack IPv6, so an A answer is worth a long wait."""
+    addresses = _addresses(answer)
+    if not addresses:
+        return None
+    return 2000 * MS if ":" in addresses[0] else 50 * MS
+
+
+def _addresses(answer: bytes) -> list[str]:
     """Every check of a name comes through here, and a full parse would cost more than its HTTP request."""
-    at = _after_name(answer, 12) + 4
-    for _ in range(int.from_bytes(answer[6:8])):
-        at = _after_name(answer, at)
-        record_type, size = _RECORD.unpack_from(answer, at)
-        at += _RECORD.size + size
-        if family := _FAMILIES.get((record_type, size)):
-            yield socket.inet_ntop(family, answer[at - size : at])
+    addresses = []
+    try:
+        at = _after_name(answer, 12) + 4
+        for _ in range(int.from_bytes(answer[6:8])):
+            at = _after_name(answer, at)
+            record_type, size = _RECORD.unpack_from(answer, at)
+            at += _RECORD.size + size
+            if family := _FAMILIES.get((record_type, size)):
+                addresses.append(socket.inet_ntop(family, answer[at - size : at]))
+    except (IndexError, ValueError, struct.error):
+        raise Failure("the DNS answer is malformed") from None
+    return addresses
 
 
 def _after_name(message: bytes, at: int) -> int:

@@ -1,5 +1,6 @@
 """The TLS handshake, for HTTPS and TCP alike: its time, its certificate, and its errors in plain words."""
 
+import ssl
 from functools import lru_cache
 
 import pycurl
@@ -7,6 +8,7 @@ import pycurl
 from checker.probes.base import Certificate, Failure, Measurement, OwnTrouble, Refused
 from checker.probes.curl import Session
 from checker.probes.wire import GULP, Wire
+from common.clock import SECOND
 
 _UNUSABLE = {
     pycurl.E_SSL_CERTPROBLEM: "the client certificate or its key cannot be used",
@@ -50,16 +52,20 @@ async def shake_hands(session: Session, wire: Wire, found: Measurement, name: st
         if flight := session.feed(await wire.receive(GULP)):
             wire.send(flight, awaited=True)
     found.tls_us = watch.lap(found.tls_us)
-    chain = session.easy.getinfo_raw(pycurl.INFO_CERTINFO)
-    certificate = _describe(dict(chain[0])[b"Cert"])
+    leaf = dict(session.easy.getinfo_raw(pycurl.INFO_CERTINFO)[0])
+    certificate = _describe(
+        leaf.get(b"Expire date", b""), leaf.get(b"Subject", b""), leaf.get(b"Issuer", b"")
+    )
     if certificate and (found.certificate is None or certificate.expires < found.certificate.expires):
         found.certificate = certificate
 
 
-@lru_cache(maxsize=2048)
-def _describe(pem: bytes) -> Certificate | None:
-    from cryptography import x509
-
-    parsed = x509.load_pem_x509_certificate(pem)
-    expires = int(parsed.not_valid_after_utc.timestamp()) * 1000
-    return Certificate(expires, parsed.subject.rfc4514_string(), parsed.issuer.rfc4514_string())
+@lru_cache(maxsize=4096)
+def _describe(expiry: bytes, subject: bytes, issuer: bytes) -> Certificate | None:
+    try:
+        expires = ssl.cert_time_to_seconds(expiry.decode()) * SECOND
+    except ValueError:
+        return None
+    return Certificate(
+        expires, *(name.decode(errors="replace").replace(" = ", "=") for name in (subject, issuer))
+    )

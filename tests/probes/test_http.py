@@ -215,3 +215,12 @@ def test_proxy_variables_are_ignored(check, serve, ca, monkeypatch):
         monkeypatch.setenv(name, proxy.url())
     assert not check(plain.url()).error and not check(secure.url()).error
     assert (proxy.requests, plain.requests[0].path) == ([], "/")
+
+
+def test_an_upgrade_is_a_final_response(check, serve):
+    def upgrade(_request):
+        yield b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n"
+        time.sleep(60)
+
+    request = HttpRequest(serve(upgrade).url(), headers=(("Connection", "Upgrade"), ("Upgrade", "websocket")))
+    assert check(request, ("statusCode", "eq", "101")).message is None

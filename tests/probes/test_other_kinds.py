@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import dns.message
 import pytest
 
 from checker.probes import resolver
@@ -189,3 +190,26 @@ def test_icmp(request, check):
     in_own_network(request, {"icmp_echo_ignore_all": "1"})
     row = check(IcmpRequest("127.0.0.1"), timeout=300)
     assert row.message == "timed out after 300ms while waiting for an echo from 127.0.0.1"
+
+
+@pytest.mark.parametrize("name", ["a.test", "alias.test"])
+def test_a_slow_a_answer_is_waited_for(check, serve, stub, name):
+    """The AAAA answer comes first, with a dead address or with nothing but the alias."""
+    stub.zone |= {"alias.test": {"CNAME": ["b.test."]}}
+    stub.zone["a.test"]["AAAA"] = ["::1"]
+    plain = stub.answer
+
+    def slow_for_a(wire, truncate):
+        if dns.message.from_wire(wire).question[0].rdtype == 1:
+            time.sleep(0.2)
+        return plain(wire, truncate=truncate)
+
+    stub.answer = slow_for_a
+    assert check(serve().url(host=name)).address == "127.0.0.1"
+
+
+def test_a_malformed_dns_answer(check, stub):
+    plain = stub.answer
+    stub.answer = lambda wire, truncate: plain(wire, truncate=truncate)[:-14]
+    assert check(DnsRequest("a.test", records=("A",))).message == "the DNS answer is malformed"
+    assert check(HttpRequest("http://a.test/", ip_version=4)).message == "the DNS answer is malformed"

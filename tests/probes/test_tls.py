@@ -146,3 +146,24 @@ def test_http_2_with_a_large_upload_and_download(checker_with, serve, start):
     assert check(site.http2 + "old", ("textBody", "eq", "HTTP/2.0")).message is None
     upload = HttpRequest(site.http2 + "echo", "POST", body="abcd" * 100_000)
     assert check(upload, ("textBody", "eq", upload.body * 8)).message is None
+
+
+def test_an_http_2_server_that_asks_for_http_1_1(check, serve, ca):
+    settings = bytes.fromhex("000000 04 00 00000000")
+    reset_with_http_1_1_required = bytes.fromhex("000004 03 00 00000001 0000000d")
+    target = serve(tls=ca.server_context())
+    target.tls.set_alpn_protocols(["h2", "http/1.1"])
+    offered = []
+
+    def decline_http_2(connection, plain=target.serve):
+        offered.append(connection.selected_alpn_protocol())
+        if offered[-1] != "h2":
+            return plain(connection)
+        connection.recv(4096)
+        connection.sendall(settings + reset_with_http_1_1_required)
+        while connection.recv(4096):
+            pass
+        return None
+
+    target.serve = decline_http_2
+    assert (check(target.url()).message, offered) == (None, ["h2", "http/1.1"])
