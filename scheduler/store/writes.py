@@ -169,4 +169,5 @@ def _add_rows(db: Connection, rows: list[Row], regions: dict[str, int], horizon:
         )
         for number, (row, sample) in enumerate(zip(rows, samples.pack(rows, regions), strict=True), serial)
     ]
-    insert_many(db, "INSERT INTO recent VALUES {}", recent)
+    # OR ROLLBACK spares SQLite from keeping a copy of each page in order to undo this statement alone.
+    insert_many(db, "INSERT OR ROLLBACK INTO recent VALUES {}", recent)
