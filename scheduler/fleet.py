@@ -14,6 +14,7 @@ GONE_AFTER = 20 * SECOND
 FORGET_AFTER = 10 * MINUTE
 SILENT_AFTER = 2 * MINUTE
 FAILING_AFTER = MINUTE
+PUBLISH_FAILING_AFTER = 20 * SECOND
 BACKLOG_AFTER = 3 * MINUTE
 NEWS_FOR = 10 * MINUTE
 """How long a single event, such as a rejected row, is held up as trouble."""
@@ -160,12 +161,13 @@ class Fleet:
         ):
             problems["consumer"] = why
         for topic in region_topics(region):
-            if why := self._router.problems.get(topic, ""):
+            since, why = self._ticker.failing.get(topic, (now, ""))
+            if now - since > PUBLISH_FAILING_AFTER:
                 problems["publish"] = f"cannot publish to {topic}: {why}"
         if oldest_due and now - oldest_due > BACKLOG_AFTER + self._ticker.planner.longest_check:
             problems["backlog"] = f"{region} has a check that is {_about(now - oldest_due)} overdue"
         for checker in self.live(region):
-            if (since := checker.sink.failing_since) and now - since > FAILING_AFTER:
+            if now - (since := checker.sink.failing_since or now) > FAILING_AFTER:
                 problems["sink"] = (
                     f"{region} has written no rows for {_about(now - since)}: {checker.sink.problem}"
                 )

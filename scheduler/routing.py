@@ -62,8 +62,6 @@ class Router:
         db.migrate("routing", _MIGRATIONS)
         self.setting = self.routes = setting
         self.opened: dict[str, Transport] = {}
-        self.problems: dict[str, str] = {}
-        """Why the last attempt to publish to a topic failed."""
         self._db = db
         self._open_transport = open_transport
 

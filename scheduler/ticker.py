@@ -28,6 +28,8 @@ class Ticker:
         self.last_minute = 0
         self.not_before = 0
         """Checks due earlier are counted as missed, though they may still be in time."""
+        self.failing: dict[str, tuple[int, str]] = {}
+        """For each topic that cannot be published to: since when, and why."""
         self._ledger = ledger
         self._router = router
         self._window = window
@@ -40,6 +42,7 @@ class Ticker:
         """Safe to call from another thread."""
         planner = Planner(monitors, self._window)
         self._current = planner, Roster([(entry.id, entry.offset) for entry in planner.entries])
+        self.failing = {}  # a topic that is no longer used would stay in it for good
 
     @property
     def planner(self) -> Planner:
@@ -127,11 +130,12 @@ class Ticker:
                         await self._router.publish(region, topic, messages)
                     except Unavailable as error:
                         # Even a permanent error is retried: `transport set` or `provision` may mend it.
-                        self._router.problems[topic] = str(error)
+                        since, _ = self.failing.get(topic, (self._clock(), ""))
+                        self.failing[topic] = since, str(error)
                         log.warning("cannot publish to %s: %s", topic, error)
                         await asyncio.sleep(wait := min(wait * 2, LONGEST_RETRY_WAIT))
                     else:
-                        self._router.problems.pop(topic, None)
+                        self.failing.pop(topic, None)
                         return True
         except TimeoutError:
             log.error("gave up on %s for this minute; its checks count as missed", topic)
