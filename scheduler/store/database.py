@@ -64,7 +64,7 @@ class Database:
             with self._connection() as db:
                 db.execute(begin)
                 return work(db)
-        except sqlite3.OperationalError as error:
+        except sqlite3.DatabaseError as error:
             raise Unavailable(f"{self.path.name}: {error}") from error
 
     def _connection(self) -> sqlite3.Connection:
