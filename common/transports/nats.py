@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import nats
 from nats.aio.client import Client
@@ -20,6 +20,7 @@ from common.transports.pulling import PullConsumer
 
 log = logging.getLogger(__name__)
 
+SCHEMES = ("nats", "tls", "ws", "wss")
 DURABLE = "farcheck"
 CALL_TIMEOUT = 5
 IDLE_WAIT = 10.0
@@ -30,15 +31,23 @@ Headers = dict[str, str] | None
 
 
 def stream_name(topic: str) -> str:
-    """Also its subject. A region may hold a dot, which a stream's name may not."""
-    return quote(topic, safe="").replace(".", "%2E")
+    """Also its subject. A stream's name may hold no dot, and nats-server garbles replies for one with a %."""
+    return quote(topic, safe="").replace(".", "%2E").replace("%", "=")
+
+
+def _servers(url: str) -> list[str]:
+    servers = [server.strip() for server in url.split(",")]
+    with suppress(ValueError):
+        if all(u.scheme in SCHEMES and u.hostname and u.port for u in map(urlsplit, servers)):
+            return servers
+    raise BadInput("set NATS_URL to a URL with a port, like nats://127.0.0.1:4222, or several with commas")
 
 
 class _Connection:
     """Reconnects when next used. The library's own reconnecting would buffer acks and call that success."""
 
     def __init__(self, url: str) -> None:
-        self._servers = [server.strip() for server in url.split(",")]
+        self._servers = _servers(url)
         self._client: Client | None = None
         self._opening = asyncio.Lock()
         self._last_error: Exception | None = None
@@ -59,7 +68,7 @@ class _Connection:
         except nats.errors.NoServersError:
             raise Unavailable(f"cannot reach NATS: {self._last_error!r}") from None
         except (nats.errors.Error, OSError) as error:
-            raise Unavailable(f"NATS failed on {topic}: {error or 'no answer'}") from None
+            raise Unavailable(f"NATS failed on {topic}: {str(error) or 'no answer'}") from None
 
     async def publish(self, topic: str, messages: Sequence[tuple[bytes, Headers]]) -> None:
         async with self.use(topic) as client:
@@ -159,8 +168,6 @@ def _received(topic: str, message: Msg) -> Received:
 
 class NatsTransport:
     def __init__(self, settings: QueueSettings) -> None:
-        if not settings.nats_url:
-            raise BadInput("set NATS_URL, such as nats://127.0.0.1:4222, to use the nats transport")
         self._settings = settings
         self._connection = _Connection(settings.nats_url)
 

@@ -83,7 +83,7 @@ class PullConsumer:
                 if not self._stopped:
                     self._feeders = [tasks.create_task(self._feed(t, inbox, tasks)) for t in self._waiting]
                 await self._closed.wait()
-                for task in (*keepers, *self._pulls.values()):
+                for task in (*keepers, *self._feeders, *self._pulls.values()):
                     task.cancel()
         finally:
             await self._leases.abandon()
@@ -109,7 +109,7 @@ class PullConsumer:
 
     async def _feed(self, topic: str, inbox: Inbox, tasks: asyncio.TaskGroup) -> None:
         share, waiting, backlog = Share(), self._waiting[topic], False
-        while True:
+        while not self._stopped:
             if self._problems[topic]:
                 await self._connect(topic)
             await inbox.room()
