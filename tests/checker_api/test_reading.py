@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -169,3 +170,9 @@ import checker.api, checker.otlp
 assert not {"prometheus_client", "opentelemetry.proto"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_documented_request_is_valid():
+    page = (Path(__file__).parents[2] / "docs/checker-api.md").read_text()
+    example = page.partition("```json")[2].partition("```")[0]
+    assert len(read_request(example.encode(), "ams", NOW)[1].assertions) == 2
