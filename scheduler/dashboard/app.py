@@ -36,7 +36,7 @@ def add_dashboard(app: web.Application, scheduler: Scheduler) -> None:
     app.cleanup_ctx.append(lifetime)
     app.on_response_prepare.append(add_headers)
     app.middlewares.extend([explain_refusals(renderer), Gate(sessions, attempts, settings.cron_secret).admit])
-    app.add_routes(api.routes())
+    api.add_to(app.router)
     app.add_routes([web.get("/static/{name}", assets.serve)])
     app.add_routes(LoginPages(sessions, attempts, renderer, possible=bool(settings.dashboard_token)).routes())
     app.add_routes(MonitorPages(scheduler, api, renderer).routes())

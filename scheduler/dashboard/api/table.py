@@ -54,6 +54,7 @@ class Api:
         self._document = self._document or await asyncio.to_thread(document, self._endpoints)
         return self._document
 
-    def routes(self) -> list[web.RouteDef]:
-        # aiohttp's own pattern for a segment leaves out braces, which an id may hold.
-        return [web.route(e.method, e.path.replace("{id}", "{id:[^/]+}"), e.handle) for e in self._endpoints]
+    def add_to(self, router: web.UrlDispatcher) -> None:
+        for endpoint in self._endpoints:
+            # aiohttp's own pattern for a segment leaves out braces, which an id may hold.
+            router.add_route(endpoint.method, endpoint.path.replace("{id}", "{id:[^/]+}"), endpoint.handle)

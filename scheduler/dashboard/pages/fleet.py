@@ -1,5 +1,8 @@
 """The fleet's page."""
 
+import asyncio
+from collections import defaultdict
+
 import msgspec
 from aiohttp import web
 
@@ -9,6 +12,7 @@ from scheduler.dashboard.api.endpoint import read_query
 from scheduler.dashboard.api.fleet import DeadLetterChoice, DeadLetterQuery, FleetApi, FleetQuery
 from scheduler.dashboard.pages.login import see_other
 from scheduler.dashboard.pages.rendering import Renderer
+from scheduler.ledger import Account
 
 LISTED_LETTERS = 20
 
@@ -23,11 +27,13 @@ class FleetPages:
 
     async def _show(self, request: web.Request) -> web.Response:
         query = read_query(request, FleetQuery)
+        fleet = await self._api.get_fleet(query)
         return await self._renderer.page(
             request,
             "fleet.html",
             query=query,
-            fleet=await self._api.get_fleet(query),
+            fleet=fleet,
+            minutes=await asyncio.to_thread(_by_minute, fleet.minutes),
             alerting=await self._api.get_alerting(),
             dead=await self._api.list_dead_letters(DeadLetterQuery(LISTED_LETTERS)),
         )
@@ -43,3 +49,23 @@ class FleetPages:
         settle = self._api.purge_dead_letters if "purge" in form else self._api.replay_dead_letters
         await settle(choice)
         return see_other("/fleet#dead-letters")
+
+
+def _by_minute(accounts: list[Account]) -> list[Account]:
+    """All regions together, the latest minute first."""
+    groups = defaultdict(list)
+    for account in accounts:
+        groups[account.minute].append(account)
+    return [_combined(groups[minute]) for minute in sorted(groups, reverse=True)]
+
+
+def _combined(accounts: list[Account]) -> Account:
+    total = Account("", accounts[0].minute)
+    for name in ("planned", "done", "missed", "refused", "invalid", "outstanding"):
+        setattr(total, name, sum(getattr(account, name) for account in accounts))
+    if total.done:
+        total.mean_lateness = sum((a.mean_lateness or 0) * a.done for a in accounts) / total.done
+        total.mean_self_delay = sum((a.mean_self_delay or 0) * a.done for a in accounts) / total.done
+        total.worst_lateness = max(account.worst_lateness for account in accounts)
+        total.worst_self_delay = max(account.worst_self_delay for account in accounts)
+    return total

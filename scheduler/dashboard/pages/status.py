@@ -30,14 +30,16 @@ class StatusPages:
         ]
 
     async def _page(self, request: web.Request) -> web.Response:
-        status = await self._api.get_status(read_query(request, StatusQuery))
+        page = (await self._api.get_status(read_query(request, StatusQuery))).page
 
         async def render() -> bytes:
+            # Asked again, in case the monitor file has changed meanwhile.
+            status = await self._api.get_status(StatusQuery(page))
             return await self._renderer.text(
                 "status.html", status=status, incidents=await self._api.incidents()
             )
 
-        return await self._shared(("page", status.page), render, "text/html")
+        return await self._shared(("page", page), render, "text/html")
 
     async def _feed(self, request: web.Request) -> web.Response:
         async def render() -> bytes:

@@ -2,12 +2,11 @@
 "use strict";
 
 const COLOURS = ["--series-1", "--series-2", "--series-3", "--series-4", "--series-5"];
-// Four dashes against five colours, so that twenty lines differ, and neighbours differ in both.
+// Three dashes against five colours, so that fifteen lines differ, and neighbours differ in both.
 const DASHES = [
   ["solid", []],
   ["dashed", [7, 4]],
   ["dotted", [2, 3]],
-  ["double", [10, 3, 2, 3]],
 ];
 
 // A canvas understands neither variables nor `light-dark`, so an element resolves them.

@@ -149,4 +149,4 @@ for (const label of all("[data-zone]")) {
 }
 for (const part of all("[data-events]")) followCheck(part.dataset.events);
 localiseTimes(document);
-if (document.querySelector(".live, [data-events]")) keepLive();
+if (document.querySelector(".live, #progress")) keepLive();
