@@ -4,15 +4,15 @@ import asyncio
 import random
 
 FAILURES_TO_OPEN = 3
-LONGEST_COOL_DOWN = 20.0
 LONGEST_RETRY_AFTER = 300.0
 
 
 class Breaker:
     """Closed, it spaces requests to fit the budget. Open, it lets one trial through each cool-down."""
 
-    def __init__(self, requests_per_second: float) -> None:
+    def __init__(self, requests_per_second: float, longest_cool_down: float) -> None:
         self._gap = 1 / requests_per_second
+        self._longest_cool_down = longest_cool_down
         self._failures = 0
         self._not_before = 0.0
 
@@ -31,7 +31,7 @@ class Breaker:
     def failed(self, retry_after: float) -> None:
         self._failures += 1
         doublings = min(self._failures - FAILURES_TO_OPEN, 10)
-        cool_down = min(2 * 2.0**doublings, LONGEST_COOL_DOWN) if self.open else self._gap
+        cool_down = min(2 * 2.0**doublings, self._longest_cool_down) if self.open else self._gap
         # Every region hears the same Retry-After, so jitter keeps them from coming back together.
         wait = min(retry_after, LONGEST_RETRY_AFTER) + cool_down * random.uniform(0.5, 1)
         self._not_before = max(self._not_before, asyncio.get_running_loop().time() + wait)

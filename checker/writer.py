@@ -28,18 +28,22 @@ class Policy:
     interval: float
     jitter: float
     requests_per_second: float
+    longest_cool_down: float
     buffer_bytes: int
     batch_bytes: int = 5_000_000
     drop_oldest: bool = False
     """When the buffer is full. Otherwise the writer keeps everything, and `room` blocks."""
 
 
-ROWS = Policy("rows", interval=2, jitter=1, requests_per_second=2, buffer_bytes=64 << 20)
+ROWS = Policy(
+    "rows", interval=2, jitter=1, requests_per_second=2, longest_cool_down=20, buffer_bytes=64 << 20
+)
 FEED = Policy(
     "feed",
     interval=0.5,
     jitter=0.1,
     requests_per_second=5,
+    longest_cool_down=3,  # pages wait for it
     buffer_bytes=32 << 20,
     batch_bytes=500_000,
     drop_oldest=True,
@@ -73,7 +77,7 @@ class BatchWriter:
         self._sink = sink
         self._policy = policy
         self._clock = clock
-        self._breaker = Breaker(policy.requests_per_second)
+        self._breaker = Breaker(policy.requests_per_second, policy.longest_cool_down)
         self._lines: list[bytes] = []
         self._owners: list[Owner | None] = []
         self._open_bytes = 0
