@@ -177,3 +177,12 @@ def test_a_waterfall_is_drawn_to_the_scale_of_the_slowest_region():
     assert [(s.phase, s.left, s.width) for s in stretches] == [("dns", 0, 10), ("ttfb", 10, 30)]
     assert drawings.waterfall(row(None), []) == []
     assert drawings.details(row(1, headers="[", assertions='{"a": 1}')) == ({}, {}, [])
+
+
+async def test_the_overview_counts_many_regions_and_names_a_lone_one(tmp_path):
+    monitors = "monitors: {m: {regions: [a, b, c, d, e], request: {url: 'http://127.0.0.1:9'}}}"
+    async with open_site(tmp_path, monitors) as site:
+        outcomes, now = {"a": "success", "b": "error", "c": "success", "d": "success"}, site.clock.now
+        await site.scheduler.absorb([Verdict("m", r, now, outcome, now) for r, outcome in outcomes.items()])
+        await site.log_in()
+        assert "b failed 3 passed" in await text_of(site, "/")

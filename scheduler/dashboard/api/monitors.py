@@ -133,7 +133,11 @@ class MonitorsApi:
         )
 
     async def list_incidents(self, query: IncidentQuery) -> list[Incident]:
-        """Incidents, newest first. For the next page, give the last one's `startedAt` as `before`."""
+        """Incidents, newest first.
+
+        `before` is compared with `startedAt`, which several may share. For the next page give the last
+        one's plus 1, and skip the repeats.
+        """
         return await self._scheduler.alerts.incidents(
             monitor_ids=[query.monitor_id] if query.monitor_id else None,
             open_only=query.open,
