@@ -59,8 +59,10 @@ async def _serve(ca_file, resolver):
         await check()
         before = cpu_seconds(os.getpid())
         rows = await paced(check, rate=rate, seconds=seconds)
-        sys.stdout.buffer.write(msgspec.json.encode([rows, cpu_seconds(os.getpid()) - before]) + b"\n")
-        sys.stdout.flush()
+        cpu = cpu_seconds(os.getpid()) - before
+        # SIGSTOP cuts a write short, and under PYTHONUNBUFFERED sys.stdout would drop the rest.
+        with os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as output:
+            output.write(msgspec.json.encode([rows, cpu]) + b"\n")
 
 
 if __name__ == "__main__":
