@@ -111,8 +111,11 @@ def checks_during(rows, spells):
     return figures
 
 
-def measure(database=None, rounds=20):
-    """`database` is a store from `benchmarks.history.build`. It is copied, and never opened."""
+def measure(database=None, rounds=21):
+    """`database` is a store from `benchmarks.history.build`. It is copied, and never opened.
+
+    With fewer than 21 rounds the p95 is the worst time, which is that of the first, cold request.
+    """
     spells = defaultdict(list)
 
     def spell(name, act):
@@ -138,7 +141,7 @@ def measure(database=None, rounds=20):
         rows = [orjson.loads(line) for line in (folder / "rows.ndjson").read_bytes().splitlines()]
     return {
         "answers": {
-            label: {"p50": percentile(times, 0.5), "p95": percentile(times, 0.95)}
+            label: {"p50": percentile(times, 0.5), "p95": percentile(times, 0.95), "worst": max(times)}
             for label, times in visitor.times.items()
         },
         "checks": {name: checks_during(rows, times) for name, times in spells.items()},
@@ -146,10 +149,10 @@ def measure(database=None, rounds=20):
 
 
 def show(figures):
-    print(f"{'ms':<42}{'p50':>9}{'p95':>9}")
+    print(f"{'ms':<42}{'p50':>9}{'p95':>9}{'worst':>9}")
     for label, times in figures["answers"].items():
         verdict = "" if times["p95"] <= TARGET_MS else f"  over {TARGET_MS}"
-        print(f"{label:<42}{times['p50']:>9.1f}{times['p95']:>9.1f}{verdict}")
+        print(f"{label:<42}{times['p50']:>9.1f}{times['p95']:>9.1f}{times['worst']:>9.1f}{verdict}")
     print(f"\n{'dashboard':<12}" + "".join(f"{name:>13}" for name in figures["checks"]["unused"]))
     for name, values in figures["checks"].items():
         print(f"{name:<12}" + "".join(f"{value:>13g}" for value in values.values()))
@@ -158,5 +161,5 @@ def show(figures):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--database", type=Path)
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=21)
     show(measure(**vars(parser.parse_args())))
