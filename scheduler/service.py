@@ -1,19 +1,12 @@
-"""A running scheduler: its parts, and the background work that keeps them going."""
+"""A running scheduler: its parts, and what the outside world can ask of them."""
 
 import asyncio
-import fcntl
-import itertools
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
-from datetime import UTC
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
-from apscheduler.triggers.cron import CronTrigger
-
-from common.clock import MINUTE, SECOND, Clock, floor, iso
+from common.clock import MINUTE, Clock, iso
 from common.errors import BadInput, Unavailable
 from common.results import Answer, DeadLetter, FeedItem, Heartbeat, Receipt, Verdict
 from common.tasks import running
@@ -21,23 +14,21 @@ from common.transports.base import Transport
 from scheduler.alerts.service import Alerts
 from scheduler.config.model import Config
 from scheduler.dead_letters import DeadLetters
-from scheduler.fleet import NEWS_FOR, Fleet, FleetStatus
+from scheduler.fleet import Fleet, FleetStatus
 from scheduler.ledger import Ledger
 from scheduler.preflight import Preflights
 from scheduler.routing import Router, Routes
 from scheduler.settings import SchedulerSettings
 from scheduler.store.database import Database
 from scheduler.store.history import History
+from scheduler.store.lock import sole_use_of
 from scheduler.store.sqlite import SqliteStore
 from scheduler.store.tinybird import TinybirdHistory
-from scheduler.ticker import LEAD, Ticker
+from scheduler.ticker import Ticker
 from scheduler.tickets import Tickets
+from scheduler.upkeep import Upkeep
 
 log = logging.getLogger(__name__)
-
-WATCH_SECONDS = 5
-PAGED_PROBLEMS = ("silent", "backlog", "sink", "rejected", "publish")
-"""The other kinds pass in any restart, and become one of these if they last."""
 
 
 class Scheduler:
@@ -66,6 +57,16 @@ class Scheduler:
         self.dead_letters = DeadLetters(db, self.router, clock)
         self.tickets = Tickets(db, self.router, self.fleet, clock)
         self.preflights = Preflights(self.router, self.fleet, history, settings.window, clock)
+        self.upkeep = Upkeep(
+            self.ticker,
+            self.ledger,
+            self.router,
+            self.fleet,
+            self.alerts,
+            self.tickets,
+            self.dead_letters,
+            clock,
+        )
         self.config_problem = ""
         """Why the monitor file, as it is now, is not the one in use."""
         self.verdicts: Counter[tuple[str, str]] = Counter()
@@ -74,7 +75,6 @@ class Scheduler:
         self.ticker.configure(config.monitors.values())
         self.fleet.expect(config.regions)
         self._new_configs: asyncio.Queue[Config] = asyncio.Queue()
-        self._ticks: asyncio.Queue[int] = asyncio.Queue()
 
     async def start(self) -> None:
         await self.router.start()
@@ -145,42 +145,9 @@ class Scheduler:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Tick, alert and keep house for the length of the block."""
-        trigger = AsyncIOScheduler(timezone=UTC)
-        on_the_minute = CronTrigger(second=(MINUTE - LEAD) // SECOND, timezone=UTC)
-        trigger.add_job(self._fire, on_the_minute, misfire_grace_time=None)
         work = (self.alerts.run(), self.store.maintain(), self.tickets.run(), self.preflights.run())
-        async with running(*work, self._tick_forever(), self._reload_forever(), self._watch_forever()):
-            trigger.start()
-            try:
-                yield
-            finally:
-                trigger.shutdown(wait=False)
-
-    async def _fire(self) -> None:
-        # APScheduler swallows a job's errors and skips one that still runs, so this only asks for a tick.
-        self._ticks.put_nowait(floor(self.clock() + LEAD + SECOND, MINUTE))
-
-    async def _tick_forever(self) -> None:
-        async with asyncio.TaskGroup() as ticks:
-            catching_up = ticks.create_task(self._resume())
-            while True:
-                ticks.create_task(self._tick(await self._ticks.get()))
-                if catching_up.done():
-                    catching_up = ticks.create_task(self._keep_house())
-
-    async def _resume(self) -> None:
-        await self.ticker.resume()
-        await self._keep_house()
-
-    async def _tick(self, minute: int) -> None:
-        if await self.ticker.tick(minute):
-            await self.alerts.heartbeat()
-
-    async def _keep_house(self) -> None:
-        with _outlasting_the_disk():
-            await self.ticker.catch_up()
-            await self.ledger.prune(self.clock())
-            await self.tickets.prune()
+        async with running(*work, self._reload_forever()), self.upkeep.running():
+            yield
 
     async def _reload_forever(self) -> None:
         while True:
@@ -194,48 +161,13 @@ class Scheduler:
             self.fleet.expect(config.regions)
             self.alerts.configure(config)
 
-    async def _watch_forever(self) -> None:
-        collecting: set[str] = set()
-        async with asyncio.TaskGroup() as collectors:
-            while True:
-                for name in self.router.opened.keys() - collecting:
-                    collecting.add(name)
-                    collectors.create_task(self.dead_letters.collect(self.router.opened[name]))
-                await asyncio.sleep(WATCH_SECONDS)
-                with _outlasting_the_disk():
-                    self.ledger.age(self.clock(), self.ticker.patience)
-                    await self.ledger.save()
-                    await self.alerts.set_conditions(await self._conditions())
-
-    async def _conditions(self) -> dict[str, str]:
-        conditions = {}
-        for status in self.fleet.survey({}):
-            # A silent region has a backlog too, and one page is enough.
-            for kind in ["silent"] if "silent" in status.problems else status.problems:
-                if kind in PAGED_PROBLEMS:
-                    conditions[f"{kind}:{status.region}"] = status.problems[kind]
-        count, newest = await self.dead_letters.summary()
-        if self.clock() - newest < NEWS_FOR:
-            conditions["dead-letters"] = (
-                f"there are new dead letters, {count} in all: `farcheck dead-letters list`"
-            )
-        return conditions
-
-
-@contextmanager
-def _outlasting_the_disk() -> Iterator[None]:
-    try:
-        yield
-    except Unavailable as error:
-        log.error("cannot update the scheduler's state: %s", error)
-
 
 @asynccontextmanager
 async def open_scheduler(
     settings: SchedulerSettings, config: Config, open_transport: Callable[[str], Transport], clock: Clock
 ) -> AsyncIterator[Scheduler]:
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(_sole_use_of(settings.data_dir))
+        await stack.enter_async_context(sole_use_of(settings.data_dir))
         db = stack.enter_context(closing(Database(settings.data_dir / "state.db")))
         retention = {"raw_days": settings.raw_days} if settings.raw_days else {}
         store = stack.enter_context(closing(SqliteStore(settings.data_dir / "rows.db", clock, **retention)))
@@ -250,22 +182,3 @@ async def open_scheduler(
         yield scheduler
         with suppress(Unavailable):
             await scheduler.ledger.save()
-
-
-@asynccontextmanager
-async def _sole_use_of(folder: Path) -> AsyncIterator[None]:
-    """A second scheduler on the same data waits here, and takes over when the first has gone."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise BadInput(f"cannot keep data in {folder} ({error.strerror}); set DATA_DIR") from None
-    with lock:
-        for attempt in itertools.count():
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if not attempt:
-                log.warning("another farcheck is using %s; waiting for it to stop", folder)
-            await asyncio.sleep(0.2)
-        yield
