@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from checker.attempts import Attempts, Result, missed
 from checker.claims import Claim, Taken
+from checker.custody import Custody
 from checker.messages import read_message
 from checker.probes.base import Probe
 from checker.rehearsal import rehearse
@@ -19,17 +20,14 @@ from common.check import Check
 from common.clock import SECOND, Clock
 from common.errors import Unavailable
 from common.packs import BadMessage, Header
-from common.results import DeadLetter, Receipt
 from common.spec import Spec
 from common.spread import start_offset
-from common.transports.base import MAX_DELIVERY_ATTEMPTS, Delivery, topic_name
+from common.transports.base import MAX_DELIVERY_ATTEMPTS, Delivery
 
 log = logging.getLogger(__name__)
 
 OPEN_AHEAD = SECOND // 2
 """A pack sleeps compressed until this long before its first check."""
-MAX_HELD_BYTES = 64 << 20
-DELIVERY_OVERHEAD = 2000
 
 
 class _Job(NamedTuple):
@@ -40,7 +38,7 @@ class _Job(NamedTuple):
 
 class Pipeline:
     def __init__(self, region: str, probe: Probe, reporter: Reporter, max_active: int, clock: Clock) -> None:
-        self.sleeping = self.nacks = self.deliveries = 0
+        self.sleeping = self.deliveries = 0
         self.horizon: float = math.inf
         """Packs of a later cronTimestamp are held unopened, to be handed back."""
         self.taken = Taken()
@@ -51,53 +49,52 @@ class Pipeline:
         self._unopened = Timetable[tuple[Claim, int]](self._open, clock)
         self._jobs = Timetable[_Job](self._start, clock)
         self._loop = asyncio.get_running_loop()
-        self._claims: set[Claim] = set()
+        self._custody = Custody(reporter, self._spawn)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._held_bytes = 0
-        self._finished_one = asyncio.Event()
-        self._stopping = False
 
     @property
     def active(self) -> int:
         return self._attempts.slots.active
 
     @property
+    def nacks(self) -> int:
+        return self._custody.nacks
+
+    @property
     def busy(self) -> bool:
-        return any(claim.header.cron_timestamp <= self.horizon for claim in self._claims)
+        return any(claim.header.cron_timestamp <= self.horizon for claim in self._custody.claims)
 
     def accept(self, delivery: Delivery) -> None:
         self.deliveries += 1
         now = self._clock()
-        claim = self._claim(delivery, Header(self._region, now, trigger="api"))
-        if self._stopping:
-            self._hand_back(claim)
+        claim = self._custody.claim(delivery, Header(self._region, now, trigger="api"))
+        if self._custody.leaving:
+            self._custody.hand_back(claim)
         elif delivery.data.startswith(packs.ROW_MAGIC):
             self._reporter.store(delivery.data.removeprefix(packs.ROW_MAGIC).replace(b"\n", b" "), claim)
         else:
             try:
                 claim.header, lines = read_message(delivery.data, self._region, now)
             except BadMessage as bad:
-                self._set_aside(claim, delivery.data, str(bad))
+                self._custody.set_aside(claim, delivery.data, str(bad))
             else:
                 self._sleep_unopened(claim, lines)
         claim.paid()
 
     async def room(self) -> None:
-        while self._held_bytes >= MAX_HELD_BYTES:
-            self._finished_one.clear()
-            await self._finished_one.wait()
+        await self._custody.room()
         if self._reporter.rows:
             await self._reporter.rows.room()
 
     async def check(self, header: Header, spec: Spec, *, store: bool) -> Result:
         """Run one check that came by no queue. With `store`, return once its row is written."""
-        if self._stopping:
+        if self._custody.leaving:
             raise Unavailable("this checker is shutting down")
         if store and self._reporter.rows and self._reporter.rows.full:
             raise Unavailable("the row buffer is full, because the sink is not taking rows")
         results: list[Result] = []
         finished = asyncio.Event()
-        claim = Claim(None, header, lambda _: finished.set(), self._set_aside)
+        claim = Claim(None, header, lambda _: finished.set(), self._custody.set_aside)
         claim.stores_rows, claim.on_result = store, results.append
         self._take_on(claim, spec, may_repeat=header.trigger != "cron")
         claim.paid()
@@ -108,9 +105,9 @@ class Pipeline:
 
     async def stop(self, seconds: float) -> None:
         """Hand back sleeping work at once, and give the checks that have started this long to finish."""
-        self._stopping = True
+        self._custody.leaving = True
         for claim in [job.claim for job in self._jobs.clear()] + [c for c, _ in self._unopened.clear()]:
-            self._hand_back(claim)
+            self._custody.hand_back(claim)
             claim.paid(failed=True)
         self.sleeping = 0
         if self._tasks:
@@ -120,14 +117,8 @@ class Pipeline:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def hand_back_the_rest(self) -> None:
-        for claim in list(self._claims):
-            self._hand_back(claim)
-
-    def _claim(self, delivery: Delivery, header: Header) -> Claim:
-        claim = Claim(delivery, header, self._settle, self._set_aside)
-        self._claims.add(claim)
-        self._held_bytes += len(delivery.data) + DELIVERY_OVERHEAD
-        return claim
+        for claim in list(self._custody.claims):
+            self._custody.hand_back(claim)
 
     def _sleep_unopened(self, claim: Claim, lines: list[bytes]) -> None:
         claim.owe()
@@ -150,7 +141,9 @@ class Pipeline:
             except BadMessage as bad:
                 monitor_id = packs.monitor_id_of(line)[:200]
                 self._reporter.report_not_run(claim, monitor_id, Result("invalid", None, str(bad)))
-                self._set_aside(claim, packs.pack(header, [line]), f"{monitor_id or 'unnamed'}: {bad}")
+                self._custody.set_aside(
+                    claim, packs.pack(header, [line]), f"{monitor_id or 'unnamed'}: {bad}"
+                )
             else:
                 self._take_on(claim, spec)
         claim.paid()
@@ -185,7 +178,7 @@ class Pipeline:
                 result = await self._attempts.run(check, due + spec.interval)
             self._reporter.report(claim, spec, due, result)
         except asyncio.CancelledError:
-            self._hand_back(claim)
+            self._custody.hand_back(claim)
             claim.paid(failed=True)
             raise
         except Exception as error:
@@ -202,50 +195,6 @@ class Pipeline:
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-
-    def _set_aside(self, claim: Claim, data: bytes, reason: str) -> None:
-        log.warning("set aside: %s", reason)
-        if claim.delivery:
-            claim.owe()
-            self._spawn(self._store_dead_letter(claim, claim.delivery, data, reason))
-        else:
-            self._reporter.tell(DeadLetter(topic_name(self._region), reason, data))
-
-    async def _store_dead_letter(self, claim: Claim, delivery: Delivery, data: bytes, reason: str) -> None:
-        stored = False
-        try:
-            await delivery.set_aside(data, reason)
-            stored = True
-        except Unavailable as error:
-            log.error("cannot store a dead letter: %s", error)
-        finally:
-            claim.paid(failed=not stored)
-
-    def _settle(self, claim: Claim) -> None:
-        if not (delivery := self._release(claim)):
-            return
-        if claim.failed:
-            self.nacks += not self._stopping
-            delivery.nack(at_once=self._stopping)
-            return
-        delivery.ack()
-        if claim.header.trigger == "preflight" and claim.checks:
-            ticket = claim.header.ticket
-            self._reporter.tell(
-                Receipt(ticket, delivery.topic, claim.checks, claim.lateness, delivery.attempt)
-            )
-
-    def _hand_back(self, claim: Claim) -> None:
-        if delivery := self._release(claim):
-            delivery.nack(at_once=True)
-
-    def _release(self, claim: Claim) -> Delivery | None:
-        delivery, claim.delivery = claim.delivery, None
-        if delivery:
-            self._claims.remove(claim)
-            self._held_bytes -= len(delivery.data) + DELIVERY_OVERHEAD
-            self._finished_one.set()
-        return delivery
 
 
 def _due(header: Header, spec: Spec) -> int:

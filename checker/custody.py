@@ -1,0 +1,85 @@
+"""The deliveries that a checker holds: what they weigh, their dead letters, and how each is settled."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from checker.claims import Claim
+from checker.reporter import Reporter
+from common.errors import Unavailable
+from common.packs import Header
+from common.results import DeadLetter, Receipt
+from common.transports.base import Delivery, topic_name
+
+log = logging.getLogger(__name__)
+
+MAX_HELD_BYTES = 64 << 20
+DELIVERY_OVERHEAD = 2000
+
+
+class Custody:
+    def __init__(self, reporter: Reporter, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+        self.claims: set[Claim] = set()
+        self.nacks = 0
+        self.leaving = False
+        """From then on, a claim that fails is handed back, which spends no attempt."""
+        self._reporter = reporter
+        self._spawn = spawn
+        self._held_bytes = 0
+        self._released_one = asyncio.Event()
+
+    def claim(self, delivery: Delivery, header: Header) -> Claim:
+        claim = Claim(delivery, header, self._settle, self.set_aside)
+        self.claims.add(claim)
+        self._held_bytes += len(delivery.data) + DELIVERY_OVERHEAD
+        return claim
+
+    async def room(self) -> None:
+        while self._held_bytes >= MAX_HELD_BYTES:
+            self._released_one.clear()
+            await self._released_one.wait()
+
+    def hand_back(self, claim: Claim) -> None:
+        if delivery := self._release(claim):
+            delivery.nack(at_once=True)
+
+    def set_aside(self, claim: Claim, data: bytes, reason: str) -> None:
+        log.warning("set aside: %s", reason)
+        if claim.delivery:
+            claim.owe()
+            self._spawn(self._store_dead_letter(claim, claim.delivery, data, reason))
+        else:
+            self._reporter.tell(DeadLetter(topic_name(claim.header.region), reason, data))
+
+    async def _store_dead_letter(self, claim: Claim, delivery: Delivery, data: bytes, reason: str) -> None:
+        stored = False
+        try:
+            await delivery.set_aside(data, reason)
+            stored = True
+        except Unavailable as error:
+            log.error("cannot store a dead letter: %s", error)
+        finally:
+            claim.paid(failed=not stored)
+
+    def _settle(self, claim: Claim) -> None:
+        if not (delivery := self._release(claim)):
+            return
+        if claim.failed:
+            self.nacks += not self.leaving
+            delivery.nack(at_once=self.leaving)
+            return
+        delivery.ack()
+        if claim.header.trigger == "preflight" and claim.checks:
+            ticket = claim.header.ticket
+            self._reporter.tell(
+                Receipt(ticket, delivery.topic, claim.checks, claim.lateness, delivery.attempt)
+            )
+
+    def _release(self, claim: Claim) -> Delivery | None:
+        delivery, claim.delivery = claim.delivery, None
+        if delivery:
+            self.claims.remove(claim)
+            self._held_bytes -= len(delivery.data) + DELIVERY_OVERHEAD
+            self._released_one.set()
+        return delivery
