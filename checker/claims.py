@@ -16,6 +16,7 @@ class Claim:
         "_followers",
         "_on_finish",
         "_owed",
+        "_rejected",
         "_set_aside",
         "checks",
         "delivery",
@@ -43,6 +44,8 @@ class Claim:
         self.failed = self.finished = False
         self._owed = 1  # until its creator has listed all the rest
         self._followers: set[Claim] = set()
+        self._rejected: dict[bytes, str] = {}
+        """Rows that the sink refused, with its reasons, until all are known to be dead letters."""
         self._on_finish = on_finish
         self._set_aside = set_aside
 
@@ -55,13 +58,19 @@ class Claim:
         if self._owed:
             return
         self.finished = True
+        if not self.failed:
+            self._rejected.clear()
         self._on_finish(self)
         while self._followers:
             self._followers.pop().paid(failed=self.failed)
 
     def follow(self, first: "Claim") -> None:
         """Wait for the claim that is running a check which this one holds too."""
-        if not first.finished and first is not self and self not in first._followers:
+        if first.finished:
+            # It will not be probed again, so what the first could not set aside falls to this one.
+            for line, reason in first._rejected.items():
+                self._set_row_aside(line, reason)
+        elif first is not self and self not in first._followers:
             first._followers.add(self)
             self.owe()
 
@@ -69,8 +78,13 @@ class Claim:
         self.paid()
 
     def rejected(self, line: bytes, reason: str) -> None:
-        self._set_aside(self, ROW_MAGIC + line, f"the sink rejected this row: {reason}")
+        self._set_row_aside(line, reason)
         self.paid()
+
+    def _set_row_aside(self, line: bytes, reason: str) -> None:
+        if line not in self._rejected:
+            self._rejected[line] = reason
+            self._set_aside(self, ROW_MAGIC + line, f"the sink rejected this row: {reason}")
 
 
 class Taken:

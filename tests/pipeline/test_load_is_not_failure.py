@@ -232,3 +232,21 @@ async def test_draining_runs_what_is_due_and_leaves_the_rest():
         assert await draining
     assert (due.settled, later.settled) == ("ack", "handed back")
     assert {row.monitor_id for row in rig.rows} == set("abc")
+
+
+@virtual
+async def test_a_rejected_row_is_not_lost_when_its_dead_letter_cannot_be_stored():
+    async with running_checker() as rig:
+        rig.sink.refuses = lambda lines: any(b'"monitorId":"b"' in line for line in lines)
+        rig.dead_letters = None
+        deliveries = [rig.deliver(pack_of(THREE))]
+        await until(10)
+        deliveries.append(rig.deliver(pack_of(THREE), 2))
+        await until(20)
+        rig.dead_letters = []
+        deliveries.append(rig.deliver(pack_of(THREE), 3))
+        await until(30)
+    assert [d.settled for d in deliveries] == ["nack", "nack", "ack"]
+    [(data, _)] = rig.dead_letters
+    assert data.startswith(packs.ROW_MAGIC) and b'"monitorId":"b"' in data
+    assert len(rig.targets.probes) == 3
