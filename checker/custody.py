@@ -59,6 +59,8 @@ class Custody:
             stored = True
         except Unavailable as error:
             log.error("cannot store a dead letter: %s", error)
+        except Exception:
+            log.exception("storing a dead letter failed unexpectedly")
         finally:
             claim.paid(failed=not stored)
 

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import math
-from collections.abc import Coroutine
-from contextlib import suppress
+import traceback
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from checker.attempts import Attempts, Result, missed
@@ -46,11 +47,12 @@ class Pipeline:
         self._reporter = reporter
         self._clock = clock
         self._attempts = Attempts(probe, max_active, clock)
-        self._unopened = Timetable[tuple[Claim, int]](self._open, clock)
-        self._jobs = Timetable[_Job](self._start, clock)
+        self._unopened = Timetable[tuple[Claim, int]](self._open, self._fail, clock)
+        self._jobs = Timetable[_Job](self._start, self._fail, clock)
         self._loop = asyncio.get_running_loop()
         self._custody = Custody(reporter, self._spawn)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._failure: asyncio.Future[Exception] = self._loop.create_future()
 
     @property
     def active(self) -> int:
@@ -64,22 +66,22 @@ class Pipeline:
     def busy(self) -> bool:
         return any(claim.header.cron_timestamp <= self.horizon for claim in self._custody.claims)
 
+    async def watch(self) -> None:
+        """Raise what goes wrong in a timer or a task, where nobody else would hear of it."""
+        raise await asyncio.shield(self._failure)
+
     def accept(self, delivery: Delivery) -> None:
         self.deliveries += 1
         now = self._clock()
         claim = self._custody.claim(delivery, Header(self._region, now, trigger="api"))
-        if self._custody.leaving:
-            self._custody.hand_back(claim)
-        elif delivery.data.startswith(packs.ROW_MAGIC):
-            self._reporter.store(delivery.data.removeprefix(packs.ROW_MAGIC).replace(b"\n", b" "), claim)
-        else:
-            try:
-                claim.header, lines = read_message(delivery.data, self._region, now)
-            except BadMessage as bad:
-                self._custody.set_aside(claim, delivery.data, str(bad))
+        with self._reading(claim, delivery.data):
+            if self._custody.leaving:
+                self._custody.hand_back(claim)
+            elif delivery.data.startswith(packs.ROW_MAGIC):
+                self._reporter.store(delivery.data.removeprefix(packs.ROW_MAGIC).replace(b"\n", b" "), claim)
             else:
+                claim.header, lines = read_message(delivery.data, self._region, now)
                 self._sleep_unopened(claim, lines)
-        claim.paid()
 
     async def room(self) -> None:
         await self._custody.room()
@@ -120,33 +122,44 @@ class Pipeline:
         for claim in list(self._custody.claims):
             self._custody.hand_back(claim)
 
+    @contextmanager
+    def _reading(self, claim: Claim, data: bytes) -> Iterator[None]:
+        """Pay for reading a message, however that ends: no message may stop the checker or stay unsettled."""
+        try:
+            yield
+        except BadMessage as bad:
+            self._custody.set_aside(claim, data, str(bad))
+        except Exception as error:
+            # Without the error's own words, which may quote the message.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("reading a message failed unexpectedly with %s\n%s", type(error).__name__, where)
+            claim.failed = True
+        claim.paid()
+
     def _sleep_unopened(self, claim: Claim, lines: list[bytes]) -> None:
+        if claim.header.cron_timestamp <= self.horizon:
+            opens = 0
+            with suppress(BadMessage, IndexError):
+                opens = _due(claim.header, packs.decode_spec(lines[0])) - OPEN_AHEAD
+            self.sleeping += len(lines)
+            self._unopened.add((claim, len(lines)), opens, expires=0)
         claim.owe()
-        if claim.header.cron_timestamp > self.horizon:
-            return
-        opens = 0
-        with suppress(BadMessage, IndexError):
-            opens = _due(claim.header, packs.decode_spec(lines[0])) - OPEN_AHEAD
-        self.sleeping += len(lines)
-        self._unopened.add((claim, len(lines)), opens, expires=0)
 
     def _open(self, unopened: tuple[Claim, int]) -> None:
         claim, count = unopened
         assert claim.delivery is not None
         self.sleeping -= count
-        header = claim.header
-        for line in read_message(claim.delivery.data, self._region, header.cron_timestamp)[1]:
-            try:
-                spec = packs.decode_spec(line)
-            except BadMessage as bad:
-                monitor_id = packs.monitor_id_of(line)[:200]
-                self._reporter.report_not_run(claim, monitor_id, Result("invalid", None, str(bad)))
-                self._custody.set_aside(
-                    claim, packs.pack(header, [line]), f"{monitor_id or 'unnamed'}: {bad}"
-                )
-            else:
-                self._take_on(claim, spec)
-        claim.paid()
+        header, data = claim.header, claim.delivery.data
+        with self._reading(claim, data):
+            for line in read_message(data, self._region, header.cron_timestamp)[1]:
+                try:
+                    spec = packs.decode_spec(line)
+                except BadMessage as bad:
+                    name = packs.monitor_id_of(line)[:200]
+                    self._reporter.report_not_run(claim, name, Result("invalid", None, str(bad)))
+                    self._custody.set_aside(claim, packs.pack(header, [line]), f"{name or 'unnamed'}: {bad}")
+                else:
+                    self._take_on(claim, spec)
 
     def _take_on(self, claim: Claim, spec: Spec, *, may_repeat: bool = False) -> None:
         if not may_repeat and (first := self.taken.first(spec, claim)):
@@ -170,31 +183,40 @@ class Pipeline:
         header = claim.header
         check = Check(spec, header.region, header.cron_timestamp, header.trigger)
         try:
-            if (now := self._clock()) > due + spec.interval:
-                result = missed(check, "it reached this checker too late")
-            elif header.trigger == "preflight":
-                result = rehearse(spec, header, now)
-            else:
-                result = await self._attempts.run(check, due + spec.interval)
-            self._reporter.report(claim, spec, due, result)
-        except asyncio.CancelledError:
-            self._custody.hand_back(claim)
-            claim.paid(failed=True)
-            raise
-        except Exception as error:
-            log.exception("the check of %s failed unexpectedly", spec.id)
-            self.taken.give_up(spec, claim)
-            if claim.delivery and claim.delivery.attempt >= MAX_DELIVERY_ATTEMPTS:
-                problem = f"the checker failed on it with {type(error).__name__}"
-                self._reporter.report_not_run(claim, spec.id, Result("invalid", None, problem))
-            claim.paid(failed=True)
-        else:
+            try:
+                if (now := self._clock()) > due + spec.interval:
+                    result = missed(check, "it reached this checker too late")
+                elif header.trigger == "preflight":
+                    result = rehearse(spec, header, now)
+                else:
+                    result = await self._attempts.run(check, due + spec.interval)
+                self._reporter.report(claim, spec, due, result)
+            except asyncio.CancelledError:
+                self._custody.hand_back(claim)
+                claim.paid(failed=True)
+                raise
+            except Exception as error:
+                self._give_up(claim, spec, error)
             claim.paid()
+        except Exception as error:
+            self._fail(error)
+
+    def _give_up(self, claim: Claim, spec: Spec, error: Exception) -> None:
+        log.exception("the check of %s failed unexpectedly", spec.id)
+        self.taken.give_up(spec, claim)
+        if claim.delivery and claim.delivery.attempt >= MAX_DELIVERY_ATTEMPTS:
+            problem = f"the checker failed on it with {type(error).__name__}"
+            self._reporter.report_not_run(claim, spec.id, Result("invalid", None, problem))
+        claim.failed = True
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    def _fail(self, error: Exception) -> None:
+        if not self._failure.done():
+            self._failure.set_result(error)
 
 
 def _due(header: Header, spec: Spec) -> int:

@@ -59,7 +59,7 @@ class Checker:
         """Work for the length of the block, then shut down gracefully."""
         self.consumers = consumers
         pulling = [consumer.run(self.pipeline) for consumer in consumers.values()]
-        async with running(*pulling, *(writer.run() for writer in self._writers)):
+        async with running(self.pipeline.watch(), *pulling, *(writer.run() for writer in self._writers)):
             async with running(self._beat()):
                 yield
             await self._shut_down()

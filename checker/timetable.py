@@ -25,8 +25,9 @@ class Timetable(Generic[T]):
     """Calls `start(item)` at its time. Overdue items start at a paced rate, soonest to expire first:
     CATCH_UP_RATE a second, or as fast as clears the backlog in CATCH_UP_SECONDS."""
 
-    def __init__(self, start: Callable[[T], None], clock: Clock) -> None:
+    def __init__(self, start: Callable[[T], None], fail: Callable[[Exception], None], clock: Clock) -> None:
         self._start = start
+        self._fail = fail
         self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._order = itertools.count()
@@ -56,6 +57,12 @@ class Timetable(Generic[T]):
         self._timer = self._loop.call_later(max(0, wakes_at - now) / SECOND, self._wake)
 
     def _wake(self) -> None:
+        try:
+            self._start_what_is_due()
+        except Exception as error:  # The event loop would only log it, and nothing would wake again.
+            self._fail(error)
+
+    def _start_what_is_due(self) -> None:
         self._timer, self._wakes_at = None, -math.inf
         sleeping, now = self._sleeping, self._clock()
         while sleeping and sleeping[0][0] <= now:
