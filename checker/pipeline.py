@@ -21,6 +21,7 @@ from common.check import Check
 from common.clock import SECOND, Clock
 from common.errors import Unavailable
 from common.packs import BadMessage, Header
+from common.redact import redact
 from common.spec import Spec
 from common.spread import start_offset
 from common.transports.base import MAX_DELIVERY_ATTEMPTS, Delivery
@@ -202,7 +203,8 @@ class Pipeline:
             self._fail(error)
 
     def _give_up(self, claim: Claim, spec: Spec, error: Exception) -> None:
-        log.exception("the check of %s failed unexpectedly", spec.id)
+        story = redact(spec, "".join(traceback.format_exception(error)))
+        log.error("the check of %s failed unexpectedly\n%s", spec.id, story)
         self.taken.give_up(spec, claim)
         if claim.delivery and claim.delivery.attempt >= MAX_DELIVERY_ATTEMPTS:
             problem = f"the checker failed on it with {type(error).__name__}"

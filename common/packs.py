@@ -4,6 +4,7 @@ A pack is `FCK`, a version byte, and one zstd frame. The frame holds lines of JS
 one spec for each check. Lines are decoded one by one, so a bad check spoils only itself.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -22,10 +23,17 @@ MAX_SPEC_BYTES = 512 * 1024
 """The most that one check may take, and the size at which a pack is closed early. Even if nothing in
 it compresses, a pack then fits the smallest broker limit, NATS's 1 MiB."""
 MAX_INFLATED_BYTES = 2 * 1024 * 1024
+MAX_REASON_CHARACTERS = 500
+
+_QUOTED_VALUE = re.compile(r"(Invalid (?:enum )?value) .*?( - at `[^`]{0,100}`)?$", re.DOTALL)
+"""Where msgspec's messages repeat their input."""
 
 
 class BadMessage(Exception):
     """A message, or one check in it, that can never be run. The reason quotes none of its values."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(_QUOTED_VALUE.sub(r"\1\2", reason[:MAX_REASON_CHARACTERS]))
 
 
 class Header(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -250,3 +250,24 @@ async def test_a_rejected_row_is_not_lost_when_its_dead_letter_cannot_be_stored(
     [(data, _)] = rig.dead_letters
     assert data.startswith(packs.ROW_MAGIC) and b'"monitorId":"b"' in data
     assert len(rig.targets.probes) == 3
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (pack_of([b'{"id":"a","request":{"kind":"hunter2"}}']), "Invalid value - at `$.request.kind`"),
+        (pack_of(THREE, trigger="hunter2"), "Invalid enum value - at `$.trigger`"),
+        (b'{"monitorId":"a","jobType":"hunter2"}', "Invalid enum value - at `$.jobType`"),
+        (pack_of([b'{"id":"a","request":{"kind":"%s"}}' % (b"hunter2" * 9999)]), "Invalid value"),
+        (pack_of([b'{"id":"a","%s":1}' % (b"x" * 99_999)]), "unknown field"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@virtual
+async def test_a_reason_is_short_and_quotes_no_value(data, words, caplog):
+    async with running_checker() as rig:
+        rig.deliver(data)
+        await until(1)
+    [(_, reason)] = rig.dead_letters
+    assert words in reason and len(reason) < 1000
+    assert "hunter2" not in reason + caplog.text

@@ -37,3 +37,12 @@ async def test_a_fault_in_settling_stops_the_checker(data, monkeypatch):
         async with running_checker() as rig:
             rig.deliver(data)
             await until(10)
+
+
+@virtual
+async def test_the_traceback_of_a_failed_check_hides_its_secrets(caplog):
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (0, ValueError(f"cannot send {s.secrets[0][1]}"))
+        rig.deliver(pack_of([spec("a", secrets=(("TOKEN", "swordfish"),))]))
+        await until(1)
+    assert "ValueError: cannot send" in caplog.text and "swordfish" not in caplog.text
