@@ -13,7 +13,7 @@ from checker.claims import Claim, Taken
 from checker.custody import Custody
 from checker.messages import read_message
 from checker.probes.base import Probe
-from checker.rehearsal import rehearse
+from checker.rehearsal import decode_rehearsed, rehearse
 from checker.reporter import Reporter
 from checker.timetable import Timetable
 from common import packs
@@ -151,10 +151,11 @@ class Pipeline:
         assert claim.delivery is not None
         self.sleeping -= count
         header, data = claim.header, claim.delivery.data
+        decode = decode_rehearsed if header.trigger == "preflight" else packs.decode_spec
         with self._reading(claim, data):
             for line in read_message(data, self._region, header.cron_timestamp)[1]:
                 try:
-                    spec = packs.decode_spec(line)
+                    spec = decode(line)
                 except BadMessage as bad:
                     name = packs.monitor_id_of(line)[:200]
                     self._reporter.report_not_run(claim, name, Result("invalid", None, str(bad)))

@@ -3,12 +3,20 @@
 import secrets
 
 from checker.attempts import Result
-from common.packs import Header
+from common.packs import BadMessage, Header, decode_spec
 from common.results import Row, check_id
 from common.spec import Spec
 
+_MAX_DIGITS = 9
 _FILLER_BYTES = 300
 """Random, so that the row weighs about as much as a real one, compressed or not."""
+
+
+def decode_rehearsed(line: bytes) -> Spec:
+    spec = decode_spec(line)
+    if not (spec.id.isdecimal() and len(spec.id) <= _MAX_DIGITS):
+        raise BadMessage(f"a preflight check's id must be a number of at most {_MAX_DIGITS} digits")
+    return spec
 
 
 def rehearse(spec: Spec, header: Header, now: int) -> Result:

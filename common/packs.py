@@ -41,7 +41,7 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     cron_timestamp: Annotated[int, msgspec.Meta(ge=0)]
     window: Annotated[int, msgspec.Meta(ge=0)] = 0
     trigger: Trigger = "cron"
-    ticket: str = ""
+    ticket: Annotated[str, msgspec.Meta(max_length=200)] = ""
     """Set when the scheduler wants the result sent back to it."""
 
 

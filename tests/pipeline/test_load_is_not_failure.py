@@ -131,6 +131,7 @@ async def test_only_the_rejected_row_is_set_aside_and_it_can_be_replayed():
         (pack_of(THREE)[:-5], "the pack is damaged"),
         (b"FCK", "unknown pack version 0"),
         (pack_of([spec("a")] * 101), "more than 100 checks"),
+        (pack_of(THREE, trigger="api", ticket="t" * 201), "length <= 200"),
         (pack_of(THREE, "syd"), "meant for region syd"),
         (pack_of(THREE, "ams", EPOCH * 1000), "due more than an hour after"),
     ],
@@ -271,3 +272,13 @@ async def test_a_reason_is_short_and_quotes_no_value(data, words, caplog):
     [(_, reason)] = rig.dead_letters
     assert words in reason and len(reason) < 1000
     assert "hunter2" not in reason + caplog.text
+
+
+@virtual
+async def test_a_preflight_check_with_an_odd_id_is_set_aside_at_once():
+    async with running_checker() as rig:
+        specs = [spec("shop"), spec("9" * 30), spec("-1"), spec("7")]
+        delivery = rig.deliver(pack_of(specs, trigger="preflight", ticket="t"))
+        await until(5)
+    assert (delivery.settled, len(rig.dead_letters), rig.targets.probes) == ("ack", 3, [])
+    assert [row.cron_timestamp for row in rig.rows] == [EPOCH - 7]
