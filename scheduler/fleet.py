@@ -16,6 +16,8 @@ SILENT_AFTER = 2 * MINUTE
 FAILING_AFTER = MINUTE
 PUBLISH_FAILING_AFTER = 20 * SECOND
 BACKLOG_AFTER = 3 * MINUTE
+LONGEST_CATCH_UP = 4 * MINUTE
+"""Less than the time for which the alerts presume that an earlier trouble lasts."""
 NEWS_FOR = 10 * MINUTE
 """How long a single event, such as a rejected row, is held up as trouble."""
 MAX_CHECKERS = 5000
@@ -65,19 +67,27 @@ class Fleet:
         self._clock = clock
         self._checkers: dict[str, dict[str, CheckerStatus]] = {}
         self._last_seen: dict[str, int] = {}
-        self._expected_since: dict[str, int] = {}
+        self._watched_since: dict[str, int] = {}
+        """For each region of the monitor file, since when it has had the chance to report."""
         self._rejected_at: dict[str, int] = {}
 
     @property
     def regions(self) -> list[str]:
         """Those that the monitor file names, and any other in which a checker is live."""
-        return sorted({*self._expected_since, *filter(self.live, self._checkers)})
+        return sorted({*self._watched_since, *filter(self.live, self._checkers)})
 
     def expect(self, regions: list[str]) -> None:
-        self._expected_since = {region: self._expected_since.get(region, self._clock()) for region in regions}
+        self._watched_since = {region: self._watched_since.get(region, self._clock()) for region in regions}
+
+    def watch_afresh(self) -> None:
+        """Hold against no region the time in which the scheduler was not listening."""
+        self._watched_since = dict.fromkeys(self._watched_since, self._clock())
 
     def hear(self, beat: Heartbeat) -> None:
-        now = self._last_seen[beat.region] = self._clock()
+        now = self._clock()
+        if beat.region in self._watched_since and self._quiet(beat.region, now) > SILENT_AFTER:
+            self._watched_since[beat.region] = now
+        self._last_seen[beat.region] = now
         known = self._checkers.get(beat.region, {})
         before = known.get(beat.checker_id)
         if before and beat.sink.rejected > before.sink.rejected:
@@ -146,14 +156,17 @@ class Fleet:
                     oldest_unfinished=due,
                     oldest_unfinished_monitor=monitor_id,
                     checkers=self.checkers(region),
-                    problems=self._problems(region, due, now) if region in self._expected_since else {},
+                    problems=self._problems(region, due, now) if region in self._watched_since else {},
                 )
             )
         return statuses
 
+    def _quiet(self, region: str, now: int) -> int:
+        return now - max(self._last_seen.get(region, 0), self._watched_since[region])
+
     def _problems(self, region: str, oldest_due: int | None, now: int) -> dict[str, str]:
         problems = {}
-        quiet = now - max(self._last_seen.get(region, 0), self._expected_since[region])
+        quiet, watched = self._quiet(region, now), now - self._watched_since[region]
         if quiet > SILENT_AFTER:
             problems["silent"] = f"{region} has been silent for {_about(quiet)}"
         elif (quiet > GONE_AFTER or region in self._last_seen) and (
@@ -162,12 +175,15 @@ class Fleet:
             problems["consumer"] = why
         for topic in region_topics(region):
             since, why = self._ticker.failing.get(topic, (now, ""))
-            if now - since > PUBLISH_FAILING_AFTER:
+            if min(now - since, watched) > PUBLISH_FAILING_AFTER:
                 problems["publish"] = f"cannot publish to {topic}: {why}"
-        if oldest_due and now - oldest_due > BACKLOG_AFTER + self._ticker.planner.longest_check:
+        longest = self._ticker.planner.longest_check
+        catching_up = watched < min(MINUTE + longest, LONGEST_CATCH_UP)
+        if oldest_due and now - oldest_due > BACKLOG_AFTER + longest and not catching_up:
             problems["backlog"] = f"{region} has a check that is {_about(now - oldest_due)} overdue"
         for checker in self.live(region):
-            if now - (since := checker.sink.failing_since or now) > FAILING_AFTER:
+            since = checker.sink.failing_since or now
+            if min(now - since, watched) > FAILING_AFTER:
                 problems["sink"] = (
                     f"{region} has written no rows for {_about(now - since)}: {checker.sink.problem}"
                 )

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from common.clock import Clock
+from common.clock import SECOND, Clock
 from common.errors import Unavailable
 from common.tasks import running
 from scheduler.alerts.service import Alerts
@@ -21,6 +21,8 @@ from scheduler.trigger import Trigger
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 5
+AWAY_AFTER = 30 * SECOND
+"""A longer gap between two watches means a sleep, a step of the clock, or a disk that refused the feed."""
 PAGED_PROBLEMS = ("silent", "backlog", "sink", "rejected", "publish")
 """The other kinds pass in any restart, and become one of these if they last."""
 
@@ -35,6 +37,9 @@ class Upkeep:
     tickets: Tickets
     dead_letters: DeadLetters
     clock: Clock
+
+    def __post_init__(self) -> None:
+        self._watched_at = self.clock()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -83,6 +88,10 @@ class Upkeep:
                 await self.watch()
 
     async def _conditions(self) -> dict[str, str]:
+        before, self._watched_at = self._watched_at, self.clock()
+        if abs(self._watched_at - before) > AWAY_AFTER:
+            self.fleet.watch_afresh()
+            self.alerts.presume_conditions()
         conditions = {}
         for status in self.fleet.survey({}):
             # A silent region has a backlog too, and one page is enough.

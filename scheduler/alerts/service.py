@@ -93,6 +93,10 @@ class Alerts:
         self._troubles.set_conditions(conditions, self._config.fleet_notify, self._clock())
         await self._commit_or_postpone()
 
+    def presume_conditions(self) -> None:
+        """Call when the watch on them starts over, so that none is taken to have cleared."""
+        self._troubles.presume(self._clock())
+
     async def heartbeat(self) -> None:
         if self._config.heartbeat_url:
             try:

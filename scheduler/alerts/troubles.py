@@ -7,7 +7,7 @@ from scheduler.alerts.journal import Journal
 from scheduler.alerts.model import Notice, stable_id
 
 REDISCOVERY = 5 * MINUTE
-"""A scheduler that has just started needs minutes to find out again that, say, a region is silent."""
+"""A scheduler that has just started or woken needs minutes to find out again that, say, a region is silent."""
 
 _SUSPECTED = "suspected:"
 
@@ -16,7 +16,11 @@ class Troubles:
     def __init__(self, journal: Journal, saved: Mapping[str, Notice], started: int) -> None:
         self._journal = journal
         self._told = dict(saved)
-        self._presumed_until = dict.fromkeys(saved, started + REDISCOVERY)
+        self.presume(started)
+
+    def presume(self, now: int) -> None:
+        """Clear no trouble until it has been seen again, or there has been time to."""
+        self._presumed_until = dict.fromkeys(self._told, now + REDISCOVERY)
 
     def suspected(self) -> set[str]:
         return {key.removeprefix(_SUSPECTED) for key in self._told if key.startswith(_SUSPECTED)}

@@ -1,0 +1,76 @@
+"""What the scheduler says of its own health, when it has been away or cannot write."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+from common.results import SinkHealth, Verdict
+from scheduler.config.channels import Webhook
+from tests.scheduling.test_ticks import beat
+from tests.support.virtual import EPOCH, MemoryDatabase, clock, until, virtual
+from tests.support.virtual_scheduler import Queue, config_of, monitor, start_scheduler
+
+CONFIG = replace(
+    config_of(monitor("a")), channels={"ops": Webhook("http://127.0.0.1:9/")}, fleet_notify=("ops",)
+)
+
+
+async def pages(db):
+    queued = await db.read(lambda c: c.execute("SELECT event FROM outbox ORDER BY seq").fetchall())
+    return [f"{event['name']} {event['type']}" for event in (json.loads(blob) for (blob,) in queued)]
+
+
+async def watch(scheduler, seconds, *, beating=True):
+    for _ in range(seconds // 5):
+        await scheduler.upkeep.watch()
+        if beating:
+            await scheduler.absorb([beat("ams", pubsub="")])
+        await asyncio.sleep(5)
+
+
+@virtual
+async def test_waking_from_sleep_pages_nobody():
+    db = MemoryDatabase()
+    scheduler = await start_scheduler(db, CONFIG, Queue())
+    await scheduler.ticker.tick(EPOCH)
+    await watch(scheduler, 10)
+    await until(600)
+    await watch(scheduler, 10)
+    await scheduler.absorb([Verdict("a", "ams", EPOCH, "missed", clock())])
+    await watch(scheduler, 300)
+    assert await pages(db) == []
+
+
+@virtual
+async def test_a_region_that_is_really_silent_pages_once_however_often_we_sleep():
+    db = MemoryDatabase()
+    scheduler = await start_scheduler(db, CONFIG, Queue())
+    for _ in range(3):
+        await watch(scheduler, 400, beating=False)
+        await asyncio.sleep(3600)
+    assert await pages(db) == ["silent:ams trouble"]
+
+
+@virtual
+async def test_a_restart_gives_checkers_time_to_catch_up_and_then_pages():
+    db, queue = MemoryDatabase(), Queue()
+    await (await start_scheduler(db, CONFIG, queue)).ticker.tick(EPOCH)
+    await until(400)
+    scheduler = await start_scheduler(db, CONFIG, queue)
+    stuck = beat("ams", pubsub="")
+    stuck.sink = SinkHealth(failing_since=EPOCH, problem="connection refused")
+    for seconds, heard in ((30, []), (120, ["sink:ams trouble", "backlog:ams trouble"])):
+        for _ in range(seconds // 5):
+            await scheduler.absorb([stuck])
+            await watch(scheduler, 5, beating=False)
+        assert await pages(db) == heard
+
+
+@virtual
+async def test_a_region_that_comes_back_is_given_time_to_clear_its_backlog():
+    db = MemoryDatabase()
+    scheduler = await start_scheduler(db, CONFIG, Queue())
+    await scheduler.ticker.tick(EPOCH)
+    await watch(scheduler, 400, beating=False)
+    await watch(scheduler, 20)
+    assert await pages(db) == ["silent:ams trouble", "silent:ams recovered"]
