@@ -1,7 +1,7 @@
 """The cap on active checks, shared so that dead targets cannot starve live ones."""
 
 import asyncio
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable
 from enum import IntEnum
 
@@ -40,8 +40,7 @@ class Slots:
         self._slow = 0
         self._evicting = 0
         self._by_age: OrderedDict[Slot, None] = OrderedDict()
-        self._queues: list[deque[tuple[Slot, asyncio.Future[bool]]]] = [deque() for _ in Lane]
-        self._waiting = [0 for _ in Lane]
+        self._queues: list[OrderedDict[Slot, asyncio.Future[bool]]] = [OrderedDict() for _ in Lane]
         self._loop = asyncio.get_running_loop()
         self._recheck: asyncio.TimerHandle | None = None
 
@@ -61,10 +60,9 @@ class Slots:
 
     async def wait(self, slot: Slot, seconds: float) -> bool:
         """Queue for a slot, and say whether it came in time."""
-        lane = slot.lane
+        queue = self._queues[slot.lane]
         granted: asyncio.Future[bool] = self._loop.create_future()
-        self._queues[lane].append((slot, granted))
-        self._waiting[lane] += 1
+        queue[slot] = granted
         timer = self._loop.call_later(seconds, lambda: None if granted.done() else granted.set_result(False))
         self._make_room()
         try:
@@ -75,7 +73,7 @@ class Slots:
             raise
         finally:
             timer.cancel()
-            self._waiting[lane] -= 1
+            queue.pop(slot, None)
 
     def release(self, slot: Slot) -> None:
         self.active -= 1
@@ -86,15 +84,19 @@ class Slots:
         else:
             del self._by_age[slot]
         for queue in self._queues:
-            while queue and (queue[0][1].done() or self.take(queue[0][0])):
-                granted = queue.popleft()[1]
+            while queue:
+                waiter, granted = next(iter(queue.items()))
                 if not granted.done():
+                    if not self.take(waiter):
+                        break
                     granted.set_result(True)
+                del queue[waiter]
 
     def _make_room(self) -> None:
         if self._recheck:
             self._recheck.cancel()
-        while self._by_age and self._evicting < self._waiting[Lane.ON_DEMAND] + self._waiting[Lane.SCHEDULED]:
+        waiting = len(self._queues[Lane.ON_DEMAND]) + len(self._queues[Lane.SCHEDULED])
+        while self._by_age and self._evicting < waiting:
             oldest = next(iter(self._by_age))
             young_for = oldest.since + SLOW_AFTER - self._loop.time()
             if young_for > 0:
