@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from common.clock import MINUTE, SECOND, Clock, floor, iso
 from common.errors import Unavailable
 from common.packs import Header
-from common.transports.base import Message
+from common.transports.base import Message, topic_name
 from scheduler.config.model import Monitor
 from scheduler.ledger import Ledger
-from scheduler.planner import Planner, Round, messages_by_topic
+from scheduler.planner import HALF_MINUTE, Planner, Round, messages_by_topic
 from scheduler.routing import Router
 from scheduler.tally import Roster, Tally
 
@@ -42,7 +42,12 @@ class Ticker:
         """Safe to call from another thread."""
         planner = Planner(monitors, self._window)
         self._current = planner, Roster([(entry.id, entry.offset) for entry in planner.entries])
-        self.failing = {}  # a topic that is no longer used would stay in it for good
+        if failing := self.failing.copy():
+            # A topic that is no longer used would stay in it for good.
+            uses = {(entry.regions, entry.interval == HALF_MINUTE) for entry in planner.entries}
+            used = {topic_name(region, half_minute=half) for regions, half in uses for region in regions}
+            for topic in failing.keys() - used:
+                self.failing.pop(topic, None)
 
     @property
     def planner(self) -> Planner:

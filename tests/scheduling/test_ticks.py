@@ -163,3 +163,13 @@ async def test_migrations_keep_data_and_a_newer_database_is_refused(tmp_path):
         db.close()
     with pytest.raises(BadInput, match="written by a newer farcheck"):
         Database(tmp_path / "state.db").migrate("part", steps[:1])
+
+
+@virtual
+async def test_a_reload_forgets_only_the_failing_topics_that_it_no_longer_uses():
+    queue = Queue()
+    queue.unreachable = {"ams", "syd"}
+    ticker = (await start_scheduler(MemoryDatabase(), CONFIG, queue)).ticker
+    await ticker.tick(EPOCH)
+    ticker.configure([monitor("a", ["ams"])])
+    assert ticker.failing == {"checker-ams": (EPOCH, "unreachable")}
