@@ -69,6 +69,7 @@ class Ledger:
         self._open: dict[Key, Tally] = {}
         self._changed: set[Key] = set()
         self._closing: set[Key] = set()
+        self._ticked: set[int] = set()
         self._saving = asyncio.Lock()
 
     async def start(self, *, queue_survived: bool) -> None:
@@ -114,13 +115,16 @@ class Ledger:
 
     async def save(self, *, ticked: int | None = None) -> None:
         """Return once every change so far is on disk. Callers that wait together share one commit."""
+        if ticked is not None:
+            self._ticked.add(ticked)
         async with self._saving:
-            await self._save(ticked)
+            await self._save()
 
-    async def _save(self, ticked: int | None) -> None:
+    async def _save(self) -> None:
+        ticked = self._ticked.copy()
         closing, self._closing = self._closing, set()
         keys, self._changed = self._changed | closing, set()
-        if not keys and ticked is None:
+        if not keys and not ticked:
             return
         keys &= self._open.keys()
         rows = [_row(key, self._open[key], closed=key in closing) for key in keys]
@@ -130,15 +134,14 @@ class Ledger:
         except BaseException:
             self._changed |= keys
             raise
+        self._ticked -= ticked
         for key in closing:
             self._open.pop(key, None)
 
     async def skipped_minutes(self, before: int) -> list[int] | None:
         """Minutes since the first tick that had none, latest first. None if there has never been a tick."""
-        ticks = {
-            minute
-            for (minute,) in await self._db.read(lambda db: db.execute("SELECT * FROM ticks").fetchall())
-        }
+        saved = await self._db.read(lambda db: db.execute("SELECT minute FROM ticks").fetchall())
+        ticks = self._ticked.union(minute for (minute,) in saved)
         if not ticks:
             return None
         earliest = max(min(ticks), before - RETENTION)
@@ -177,14 +180,13 @@ def _row(key: Key, tally: Tally, *, closed: bool) -> tuple[object, ...]:
 
 
 def _store(
-    db: sqlite3.Connection, rows: list[tuple[object, ...]], rosters: set[Roster], ticked: int | None
+    db: sqlite3.Connection, rows: list[tuple[object, ...]], rosters: set[Roster], ticked: set[int]
 ) -> None:
     for roster in rosters:
         if not db.execute("SELECT 1 FROM rosters WHERE key = ?", (roster.key,)).fetchone():
             db.execute("INSERT INTO rosters VALUES (?, ?)", (roster.key, roster.stored))
     db.executemany(f"REPLACE INTO rounds VALUES ({', '.join('?' * 16)})", rows)
-    if ticked is not None:
-        db.execute("INSERT OR IGNORE INTO ticks VALUES (?)", (ticked,))
+    db.executemany("INSERT OR IGNORE INTO ticks VALUES (?)", [(minute,) for minute in ticked])
 
 
 def _load(db: sqlite3.Connection) -> dict[Key, Tally]:

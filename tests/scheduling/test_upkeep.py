@@ -4,9 +4,13 @@ import asyncio
 import json
 from dataclasses import replace
 
+import pytest
+
+from common.clock import MINUTE
+from common.errors import Unavailable
 from common.results import SinkHealth, Verdict
 from scheduler.config.channels import Webhook
-from tests.scheduling.test_ticks import beat
+from tests.scheduling.test_ticks import accounts, beat
 from tests.support.virtual import EPOCH, MemoryDatabase, clock, until, virtual
 from tests.support.virtual_scheduler import Queue, config_of, monitor, start_scheduler
 
@@ -74,3 +78,29 @@ async def test_a_region_that_comes_back_is_given_time_to_clear_its_backlog():
     await watch(scheduler, 400, beating=False)
     await watch(scheduler, 20)
     assert await pages(db) == ["silent:ams trouble", "silent:ams recovered"]
+
+
+class FillingDatabase(MemoryDatabase):
+    full = False
+
+    async def write(self, work):
+        if self.full:
+            raise Unavailable("database or disk is full")
+        return await super().write(work)
+
+
+@virtual
+async def test_a_minute_that_ran_while_the_disk_was_full_is_not_later_taken_for_skipped():
+    db = FillingDatabase()
+    scheduler = await start_scheduler(db, CONFIG, Queue())
+    await scheduler.ticker.tick(EPOCH)
+    db.full = True
+    await scheduler.ticker.tick(EPOCH + MINUTE)
+    with pytest.raises(Unavailable):
+        await scheduler.absorb([Verdict("a", "ams", EPOCH + MINUTE, "success", clock())])
+    await until(2 * 3600)
+    db.full = False
+    await scheduler.upkeep.watch()
+    await scheduler.ticker.catch_up()
+    await scheduler.ledger.save()
+    assert (await accounts(scheduler))[1] == (1, 1, 0, 0, 0, 0)
