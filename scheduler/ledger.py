@@ -9,6 +9,7 @@ import msgspec
 import zstandard
 
 from common.clock import DAY, HOUR, MINUTE
+from common.errors import Unavailable
 from common.results import Verdict
 from scheduler.planner import Round
 from scheduler.store.database import Database
@@ -65,6 +66,8 @@ class Ledger:
 
     def __init__(self, db: Database) -> None:
         db.migrate("ledger", _MIGRATIONS)
+        self.problem = ""
+        """Why the last save failed, until one succeeds."""
         self._db = db
         self._open: dict[Key, Tally] = {}
         self._changed: set[Key] = set()
@@ -131,9 +134,12 @@ class Ledger:
         rosters = {self._open[key].roster for key in keys}
         try:
             await self._db.write(lambda db: _store(db, rows, rosters, ticked))
-        except BaseException:
+        except BaseException as error:
             self._changed |= keys
+            if isinstance(error, Unavailable):
+                self.problem = str(error)
             raise
+        self.problem = ""
         self._ticked -= ticked
         for key in closing:
             self._open.pop(key, None)

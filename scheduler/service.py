@@ -125,8 +125,12 @@ class Scheduler:
 
     def problems(self) -> list[str]:
         """Why this scheduler is not ready."""
-        last = self.ticker.last_minute
-        return [f"no tick since {iso(last)}"] if last and self.clock() > last + 3 * MINUTE else []
+        problems = []
+        if (last := self.ticker.last_minute) and self.clock() > last + 3 * MINUTE:
+            problems.append(f"no tick since {iso(last)}")
+        if self.ledger.problem:
+            problems.append(f"cannot write to DATA_DIR, so no alert can go out: {self.ledger.problem}")
+        return problems
 
     async def switch_transport(self, name: str, regions: Sequence[str], *, force: bool = False) -> None:
         """Refuses, unless forced, to send checks where no checker would take them."""

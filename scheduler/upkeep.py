@@ -49,7 +49,8 @@ class Upkeep:
                 yield
 
     async def tick(self, minute: int) -> None:
-        if await self.ticker.tick(minute):
+        # With no disk no page can go out, and the missing heartbeat is the only way to say so.
+        if await self.ticker.tick(minute) and not self.ledger.problem:
             await self.alerts.heartbeat()
 
     async def watch(self) -> None:

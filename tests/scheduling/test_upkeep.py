@@ -104,3 +104,15 @@ async def test_a_minute_that_ran_while_the_disk_was_full_is_not_later_taken_for_
     await scheduler.ticker.catch_up()
     await scheduler.ledger.save()
     assert (await accounts(scheduler))[1] == (1, 1, 0, 0, 0, 0)
+
+
+@virtual
+async def test_a_full_disk_stops_the_heartbeat_and_shows_in_the_status(respx_mock):
+    db, heartbeat = FillingDatabase(), respx_mock.get("http://127.0.0.1:9/alive").respond(200)
+    scheduler = await start_scheduler(db, replace(CONFIG, heartbeat_url="http://127.0.0.1:9/alive"), Queue())
+    seen = []
+    for minute, db.full in enumerate((False, True, False)):
+        await scheduler.upkeep.tick(EPOCH + minute * MINUTE)
+        seen.append((heartbeat.call_count, (await scheduler.status()).problems))
+    full = "cannot write to DATA_DIR, so no alert can go out: database or disk is full"
+    assert seen == [(1, []), (1, [full]), (2, [])]
