@@ -23,6 +23,11 @@ LONGEST_RETRY_WAIT = 4.0
 WRITE_OFF_AFTER = 15 * MINUTE
 
 
+def open_minutes(now: int) -> list[int]:
+    """The current minute, and the next if its tick is due."""
+    return sorted({floor(now, MINUTE), floor(now + LEAD, MINUTE)})
+
+
 class Ticker:
     def __init__(self, ledger: Ledger, router: Router, window: int, clock: Clock) -> None:
         self.last_minute = 0
@@ -63,7 +68,7 @@ class Ticker:
         now = self._clock()
         if await self._ledger.skipped_minutes(floor(now, MINUTE)) is None:
             self._began = now + SECOND
-        await asyncio.gather(*map(self.tick, {floor(now, MINUTE), floor(now + LEAD, MINUTE)}))
+        await asyncio.gather(*map(self.tick, open_minutes(now)))
 
     async def catch_up(self) -> None:
         """Account for minutes that had no tick. Checks of theirs that are still in time are published."""

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from common.clock import MINUTE
+from common.clock import HOUR, MINUTE, SECOND
 from common.errors import Unavailable
 from common.results import SinkHealth, Verdict
 from scheduler.config.channels import Webhook
+from scheduler.trigger import Trigger
 from tests.scheduling.test_ticks import accounts, beat
 from tests.support.virtual import EPOCH, MemoryDatabase, clock, until, virtual
 from tests.support.virtual_scheduler import Queue, config_of, monitor, start_scheduler
@@ -116,3 +117,10 @@ async def test_a_full_disk_stops_the_heartbeat_and_shows_in_the_status(respx_moc
         seen.append((heartbeat.call_count, (await scheduler.status()).problems))
     full = "cannot write to DATA_DIR, so no alert can go out: database or disk is full"
     assert seen == [(1, []), (1, [full]), (2, [])]
+
+
+@pytest.mark.parametrize("step", [-24 * HOUR, 24 * HOUR])
+@virtual
+async def test_ticks_go_on_at_once_when_the_clock_steps(step):
+    trigger = Trigger(lambda: clock() + (step if clock() > EPOCH + SECOND else 0))
+    assert await asyncio.wait_for(trigger.next_minute(), 6) == EPOCH + step
