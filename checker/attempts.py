@@ -61,7 +61,7 @@ class Attempts:
             # When the slow half is full, another monitor's first attempt matters more than a retry.
             wait_until = 0 if failure and lane is Lane.SLOW else expires
             try:
-                started, measurement = await self._attempt(spec, lane, wait_until)
+                started, measurement = await self._attempt(check, lane, wait_until)
             except _NoSlot:
                 break
             except Refused as refusal:
@@ -98,7 +98,7 @@ class Attempts:
         self._slow.add(spec.id)
         return Lane.SLOW
 
-    async def _attempt(self, spec: Spec, lane: Lane, wait_until: int) -> tuple[int, Measurement]:
+    async def _attempt(self, check: Check, lane: Lane, wait_until: int) -> tuple[int, Measurement]:
         """Hold a slot for one probe and no longer. An eviction cancels the task, and that ends here."""
         task = asyncio.current_task()
         assert task is not None
@@ -106,10 +106,11 @@ class Attempts:
         try:
             if not self.slots.take(slot):
                 patience = (wait_until - self._clock()) / SECOND
-                if patience <= 0 or not await self.slots.wait(slot, patience):
+                asked_for = check.trigger != "cron"
+                if patience <= 0 or not await self.slots.wait(slot, patience, asked_for=asked_for):
                     raise _NoSlot
             try:
-                return self._clock(), await self._probe.probe(spec)
+                return self._clock(), await self._probe.probe(check.spec)
             finally:
                 self.slots.release(slot)
         except asyncio.CancelledError:

@@ -3,18 +3,16 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
-from enum import IntEnum
+from enum import Enum, auto
 
 SLOW_AFTER = 2.0
 """Seconds after which a probe counts as slow, once others are waiting for its slot."""
 
 
-class Lane(IntEnum):
-    """In order of priority."""
-
-    ON_DEMAND = 0
-    SCHEDULED = 1
-    SLOW = 2
+class Lane(Enum):
+    ON_DEMAND = auto()
+    SCHEDULED = auto()
+    SLOW = auto()
     """Monitors that have been timing out. Together they hold at most half the slots."""
 
 
@@ -40,7 +38,9 @@ class Slots:
         self._slow = 0
         self._evicting = 0
         self._by_age: OrderedDict[Slot, None] = OrderedDict()
-        self._queues: list[OrderedDict[Slot, asyncio.Future[bool]]] = [OrderedDict() for _ in Lane]
+        self._queues: list[OrderedDict[Slot, asyncio.Future[bool]]] = [OrderedDict() for _ in range(4)]
+        """In order of priority."""
+        self._on_demand, self._slow_asked_for, self._scheduled, self._slow_scheduled = self._queues
         self._loop = asyncio.get_running_loop()
         self._recheck: asyncio.TimerHandle | None = None
 
@@ -58,9 +58,12 @@ class Slots:
         self.active += 1
         return True
 
-    async def wait(self, slot: Slot, seconds: float) -> bool:
-        """Queue for a slot, and say whether it came in time."""
-        queue = self._queues[slot.lane]
+    async def wait(self, slot: Slot, seconds: float, *, asked_for: bool = False) -> bool:
+        """Queue for a slot, and say whether it came in time. `asked_for` means that a caller is waiting."""
+        if slot.lane is Lane.SLOW:
+            queue = self._slow_asked_for if asked_for else self._slow_scheduled
+        else:
+            queue = self._on_demand if slot.lane is Lane.ON_DEMAND else self._scheduled
         granted: asyncio.Future[bool] = self._loop.create_future()
         queue[slot] = granted
         timer = self._loop.call_later(seconds, lambda: None if granted.done() else granted.set_result(False))
@@ -95,7 +98,7 @@ class Slots:
     def _make_room(self) -> None:
         if self._recheck:
             self._recheck.cancel()
-        waiting = len(self._queues[Lane.ON_DEMAND]) + len(self._queues[Lane.SCHEDULED])
+        waiting = len(self._on_demand) + len(self._scheduled)
         while self._by_age and self._evicting < waiting:
             oldest = next(iter(self._by_age))
             young_for = oldest.since + SLOW_AFTER - self._loop.time()

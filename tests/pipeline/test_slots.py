@@ -2,7 +2,9 @@ import asyncio
 import gc
 
 from checker.slots import Lane, Slot, Slots
-from tests.support.virtual import until, virtual
+from common.packs import Header
+from tests.pipeline.rig import running_checker
+from tests.support.virtual import clock, pack_of, spec, until, virtual
 
 
 @virtual
@@ -19,3 +21,14 @@ async def test_waiters_that_gave_up_are_not_kept_behind_a_patient_one():
     assert sum(isinstance(each, Slot) for each in gc.get_referrers(mark)) <= 1
     slots.release(holder)
     assert await patient
+
+
+@virtual
+async def test_an_interrupted_on_demand_check_goes_ahead_of_hanging_monitors():
+    async with running_checker(max_active=2) as rig:
+        rig.targets.behave = lambda s: (3 if s.id == "now" else 999, 200)
+        rig.deliver(pack_of([spec(f"dead{n}", timeout=20_000) for n in range(30)]))
+        await until(11)
+        result = await rig.pipeline.check(Header("ams", clock(), trigger="api"), spec("now"), store=False)
+    assert result.outcome == "success"
+    assert rig.targets.times("now")[1:] == [20_000]
