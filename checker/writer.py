@@ -1,13 +1,13 @@
 """The buffered, retrying batch writer. Rows and the feed each go through one."""
 
 import asyncio
-import gzip
 import logging
 import random
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
+from checker.batches import LINE_OVERHEAD, Batch, Owner, compress
 from checker.breaker import Breaker
 from checker.sink import Rejected, Sink, TryLater
 from common.clock import Clock
@@ -16,10 +16,10 @@ from common.tasks import wait_for
 
 log = logging.getLogger(__name__)
 
-LINE_OVERHEAD = 150
-"""What a line costs in memory while it waits, beyond its own bytes: its owner, and its share of a pack."""
 SMALL_BATCH = 64 * 1024
 """Up to here, compressing takes less time than handing the work to a thread."""
+MAX_REJECTED_IN_A_ROW = 3
+"""Lines that are blamed for their rejection. After that, the sink must show that it takes anything."""
 
 
 @dataclass(frozen=True)
@@ -50,27 +50,6 @@ FEED = Policy(
 )
 
 
-class Owner(Protocol):
-    """Hears exactly once what became of a line."""
-
-    def written(self) -> None: ...
-
-    def rejected(self, line: bytes, reason: str) -> None: ...
-
-
-class _Batch(NamedTuple):
-    gzipped: bytes
-    owners: list[Owner | None]
-
-    @property
-    def size(self) -> int:
-        return len(self.gzipped) + LINE_OVERHEAD * len(self.owners)
-
-
-def _compress(lines: list[bytes]) -> bytes:
-    return gzip.compress(b"\n".join([*lines, b""]), 1, mtime=0)
-
-
 class BatchWriter:
     def __init__(self, sink: Sink, policy: Policy, clock: Clock) -> None:
         self.health = SinkHealth()
@@ -81,7 +60,8 @@ class BatchWriter:
         self._lines: list[bytes] = []
         self._owners: list[Owner | None] = []
         self._open_bytes = 0
-        self._sealed: deque[_Batch] = deque()
+        self._sealed: deque[Batch] = deque()
+        self._rejected_in_a_row = 0
         self._has_lines = asyncio.Event()
         self._hurry = asyncio.Event()
         self._progress = asyncio.Event()
@@ -97,7 +77,7 @@ class BatchWriter:
         if self._open_bytes >= self._policy.batch_bytes:
             # A backlog is held compressed, so the buffer outlasts an outage many times as long.
             lines, owners, size = self._take_open()
-            self._sealed.append(self._seal(_compress(lines), owners, size))
+            self._sealed.append(self._seal(compress(lines), owners, size))
             self._hurry.set()
             self._shed()
 
@@ -132,9 +112,9 @@ class BatchWriter:
                 if self._lines:
                     lines, owners, size = self._take_open()
                     if size <= SMALL_BATCH:
-                        gzipped = _compress(lines)
+                        gzipped = compress(lines)
                     else:
-                        gzipped = await loop.run_in_executor(None, _compress, lines)
+                        gzipped = await loop.run_in_executor(None, compress, lines)
                     del lines
                     await self._send(self._seal(gzipped, owners, size))
         finally:
@@ -145,9 +125,9 @@ class BatchWriter:
         self._lines, self._owners, self._open_bytes = [], [], 0
         return taken
 
-    def _seal(self, gzipped: bytes, owners: list[Owner | None], size_before: int) -> _Batch:
+    def _seal(self, gzipped: bytes, owners: list[Owner | None], size_before: int) -> Batch:
         self.health.buffered_bytes += len(gzipped) - size_before
-        return _Batch(gzipped, owners)
+        return Batch(gzipped, owners)
 
     def _shed(self) -> None:
         while self._policy.drop_oldest and self.full and self._sealed:
@@ -156,16 +136,23 @@ class BatchWriter:
             self.health.rejected += len(batch.owners)
             self._release(batch)
 
-    async def _send(self, batch: _Batch) -> None:
-        await self._deliver(batch)
+    async def _send(self, batch: Batch) -> None:
+        parts = [batch]
+        while parts:
+            part = parts.pop()
+            try:
+                self._written(part, await self._write_until_answered(part.gzipped))
+            except Rejected as rejection:
+                if len(part.owners) > 1:
+                    parts += reversed(part.halves())
+                elif self._rejected_in_a_row < MAX_REJECTED_IN_A_ROW:
+                    self._reject(part, str(rejection))
+                else:
+                    await self._wait_for_acceptance(batch, str(rejection))
+                    parts.append(part)
         self._release(batch)
 
-    async def _deliver(self, batch: _Batch) -> None:
-        try:
-            quarantined = await self._write_until_answered(batch.gzipped)
-        except Rejected as rejection:
-            await self._split(batch, str(rejection))
-            return
+    def _written(self, batch: Batch, quarantined: int) -> None:
         if quarantined:
             log.error("the sink quarantined %d of %d %s", quarantined, len(batch.owners), self._policy.name)
         self.health.rejected += quarantined
@@ -174,19 +161,21 @@ class BatchWriter:
             if owner is not None:
                 owner.written()
 
-    async def _split(self, batch: _Batch, reason: str) -> None:
-        lines = gzip.decompress(batch.gzipped).split(b"\n")[:-1]
-        if len(lines) == 1:
-            log.error("the sink rejected a line of %s: %s", self._policy.name, reason)
-            self.health.rejected += 1
-            if (owner := batch.owners[0]) is not None:
-                owner.rejected(lines[0], reason)
-            return
-        middle = len(lines) // 2
-        halves = [_Batch(_compress(lines[h]), batch.owners[h]) for h in (slice(middle), slice(middle, None))]
-        del lines
-        for half in halves:
-            await self._deliver(half)
+    def _reject(self, lone: Batch, reason: str) -> None:
+        log.error("the sink rejected a line of %s: %s", self._policy.name, reason)
+        self._rejected_in_a_row += 1
+        self.health.rejected += 1
+        if (owner := lone.owners[0]) is not None:
+            owner.rejected(lone.lines()[0], reason)
+
+    async def _wait_for_acceptance(self, sending: Batch, reason: str) -> None:
+        """Treat the sink as failing until it takes a copy of any line that waits. A repeat is harmless."""
+        while self._rejected_in_a_row:
+            self._failed(TryLater(f"{reason} to every line"))
+            newer = self._lines and random.random() < 0.5
+            line = random.choice(self._lines if newer else random.choice([sending, *self._sealed]).lines())
+            with suppress(Rejected):
+                await self._write_until_answered(compress([line]))
 
     async def _write_until_answered(self, gzipped: bytes) -> int:
         health = self.health
@@ -196,19 +185,24 @@ class BatchWriter:
             try:
                 quarantined = await self._sink.write(gzipped)
             except TryLater as trouble:
-                self._breaker.failed(trouble.after)
-                health.throttled += trouble.throttled
-                health.failing_since = health.failing_since or self._clock()
-                health.problem = str(trouble)
-                log.warning("cannot write %s (%d waiting): %s", self._policy.name, health.buffered, trouble)
+                self._failed(trouble)
                 continue
             if health.failing_since:
                 log.info("writing %s again", self._policy.name)
             health.failing_since, health.problem = None, ""
+            self._rejected_in_a_row = 0
             self._breaker.succeeded()
             return quarantined
 
-    def _release(self, batch: _Batch) -> None:
+    def _failed(self, trouble: TryLater) -> None:
+        health = self.health
+        self._breaker.failed(trouble.after)
+        health.throttled += trouble.throttled
+        health.failing_since = health.failing_since or self._clock()
+        health.problem = str(trouble)
+        log.warning("cannot write %s (%d waiting): %s", self._policy.name, health.buffered, trouble)
+
+    def _release(self, batch: Batch) -> None:
         self.health.buffered -= len(batch.owners)
         self.health.buffered_bytes -= batch.size
         self._progress.set()

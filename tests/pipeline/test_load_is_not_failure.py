@@ -282,3 +282,20 @@ async def test_a_preflight_check_with_an_odd_id_is_set_aside_at_once():
         await until(5)
     assert (delivery.settled, len(rig.dead_letters), rig.targets.probes) == ("ack", 3, [])
     assert [row.cron_timestamp for row in rig.rows] == [EPOCH - 7]
+
+
+@virtual
+async def test_a_sink_that_rejects_everything_counts_as_failing():
+    specs = [spec(f"m{n}") for n in range(100)]
+    async with running_checker() as rig:
+        rig.sink.refuses = lambda lines: True
+        deliveries = [rig.deliver(pack_of(specs, "ams", EPOCH + n * MINUTE)) for n in range(10)]
+        await until(600)
+        assert rig.checker.problems() == ["sink: answered 400 to every line"]
+        assert len(rig.sink.requests) < 70
+        rig.sink.refuses = lambda lines: False
+        await until(660)
+        assert rig.checker.problems() == []
+    assert {delivery.settled for delivery in deliveries} == {"ack"}
+    set_aside = {data.removeprefix(packs.ROW_MAGIC) for data, _ in rig.dead_letters}
+    assert (len(set_aside), len(set_aside | set(rig.sink.lines))) == (3, 1000)

@@ -129,3 +129,17 @@ async def test_only_a_proper_200_counts_as_written(answer, error, words):
     respx.post("https://sink.test/v0/events").mock(side_effect=[answer])
     with pytest.raises(error, match=words):
         await EventsApi("https://sink.test", "checks", "Bearer t").write(b"")
+
+
+@virtual
+async def test_a_long_run_of_bad_lines_does_not_block_the_good_ones():
+    sink = MemorySink()
+    sink.refuses = lambda lines: b"bad" in lines
+    writer = BatchWriter(sink, ROWS, clock)
+    async with running(writer.run()):
+        for _ in range(20):
+            writer.add(b"bad")
+        await until(10)
+        writer.add(b"good")
+        await asyncio.wait_for(writer.flush(), 300)
+    assert (writer.health.rejected, writer.health.written, writer.health.failing_since) == (20, 1, None)

@@ -1,0 +1,35 @@
+"""Lines of NDJSON, compressed for a sink, and who is waiting for each."""
+
+import gzip
+from typing import NamedTuple, Protocol
+
+LINE_OVERHEAD = 150
+"""What a line costs in memory while it waits, beyond its own bytes: its owner, and its share of a pack."""
+
+
+class Owner(Protocol):
+    """Hears exactly once what became of a line."""
+
+    def written(self) -> None: ...
+
+    def rejected(self, line: bytes, reason: str) -> None: ...
+
+
+def compress(lines: list[bytes]) -> bytes:
+    return gzip.compress(b"\n".join([*lines, b""]), 1, mtime=0)
+
+
+class Batch(NamedTuple):
+    gzipped: bytes
+    owners: list[Owner | None]
+
+    @property
+    def size(self) -> int:
+        return len(self.gzipped) + LINE_OVERHEAD * len(self.owners)
+
+    def lines(self) -> list[bytes]:
+        return gzip.decompress(self.gzipped).split(b"\n")[:-1]
+
+    def halves(self) -> list["Batch"]:
+        lines, middle = self.lines(), len(self.owners) // 2
+        return [Batch(compress(lines[h]), self.owners[h]) for h in (slice(middle), slice(middle, None))]
