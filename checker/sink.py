@@ -55,7 +55,7 @@ class EventsApi:
     async def write(self, gzipped: bytes) -> int:
         try:
             response = await self._client.post(self._url, content=gzipped)
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, OSError) as error:  # httpx lets an SSLError in mid-reply through.
             raise TryLater(f"cannot reach {self._url.host}: {type(error).__name__}") from None
         status = response.status_code
         answered = f"{self._url.host} answered {status}"
@@ -63,7 +63,7 @@ class EventsApi:
         if status in (400, 413, 422):
             raise Rejected(answered)
         if status != 200:
-            wait = response.headers.get("Retry-After", "")
+            wait = response.headers.get("Retry-After", "")[:9]
             raise TryLater(
                 f"{answered} ({_HINTS.get(status, response.reason_phrase)})",
                 after=int(wait) if wait.isdecimal() else 0,
@@ -71,7 +71,7 @@ class EventsApi:
             )
         try:
             return msgspec.json.decode(response.content, type=_Reply).quarantined_rows
-        except ValueError:
+        except (ValueError, RecursionError):
             raise TryLater(f"{answered}, but not as the Events API does") from None
 
     async def close(self) -> None:

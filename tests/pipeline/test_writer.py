@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import ssl
 from dataclasses import replace
 from itertools import pairwise
 
@@ -119,6 +120,9 @@ async def test_the_request_is_what_the_events_api_expects():
         (httpx.Response(429, headers={"Retry-After": "soon"}), TryLater, "rate limited"),
         (httpx.Response(502), TryLater, "502"),
         (httpx.ReadTimeout("slow"), TryLater, "cannot reach sink.test"),
+        (ssl.SSLError("bad record mac"), TryLater, "cannot reach sink.test: SSLError"),
+        (httpx.Response(429, headers={"Retry-After": "9" * 5000}), TryLater, "rate limited"),
+        (httpx.Response(200, text='{"x":' + "[" * 100_000), TryLater, "not as the Events API does"),
         (httpx.Response(400), Rejected, "400"),
         (httpx.Response(413), Rejected, "413"),
         (httpx.Response(422), Rejected, "422"),
