@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
 from typing import Protocol
 
-from common.errors import Unavailable
+from common.errors import BadInput, Unavailable
 from common.transports.base import DeadLetter
 from common.transports.loans import EXHAUSTED, Loan, Outcome, Received, backoff
 
@@ -134,7 +134,7 @@ class Leases:
         async def send(topic: str, batch: list[Loan]) -> list[Loan]:
             try:
                 await call(topic, batch)
-            except Unavailable as error:
+            except (Unavailable, BadInput) as error:
                 log.warning("the queue did not take word of messages from %s: %s", topic, error)
                 return []
             return batch

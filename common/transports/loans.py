@@ -11,6 +11,8 @@ EXHAUSTED = f"it was not finished in {MAX_DELIVERY_ATTEMPTS} delivery attempts"
 NO_REASON = "it was published to the dead-letter topic with no reason"
 MAX_REASON_BYTES = 1024
 """What fits in a Pub/Sub attribute."""
+MAX_LETTER_BYTES = 1_000_000
+"""More than any pack, and it fits every broker with its reason."""
 LONGEST_BACKOFF = 10
 """As a multiple of the first. Short, since it also delays the work of a checker that died."""
 
@@ -67,6 +69,8 @@ class Loan:
             self._end(Outcome.DEAD if self.attempt >= MAX_DELIVERY_ATTEMPTS else Outcome.RETRY)
 
     async def set_aside(self, data: bytes, reason: str) -> None:
+        if len(data) > MAX_LETTER_BYTES:
+            data, reason = data[:MAX_LETTER_BYTES], f"cut to its first {MAX_LETTER_BYTES} bytes: {reason}"
         short = reason.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
         await self._bury(DeadLetter(self.topic, data, short))
 

@@ -199,3 +199,12 @@ from google.pubsub_v1 import PublisherAsyncClient, types
 print(types.Topic(name="t").name)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["[]", "t"]
+
+
+async def test_a_message_too_large_to_copy_stops_no_consumer(queue, official):
+    publisher, _ = official
+    await publisher.publish(topic=path(queue, "topics"), messages=[{"data": bytes(9_950_000)}])
+    worker = queue.worker(lambda delivery: delivery.nack(at_once=delivery.attempt == 1))
+    [letter] = await queue.dead_letters().take(1)
+    assert (len(letter.data), letter.reason) == (1_000_000, f"cut to its first 1000000 bytes: {EXHAUSTED}")
+    assert not worker.task.done()
