@@ -9,6 +9,7 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from google.api_core.exceptions import AlreadyExists
 from google.auth import jwt
 from google.auth.credentials import AnonymousCredentials
 from google.pubsub_v1 import PublisherAsyncClient, SubscriberAsyncClient
@@ -208,3 +209,33 @@ async def test_a_message_too_large_to_copy_stops_no_consumer(queue, official):
     [letter] = await queue.dead_letters().take(1)
     assert (len(letter.data), letter.reason) == (1_000_000, f"cut to its first 1000000 bytes: {EXHAUSTED}")
     assert not worker.task.done()
+
+
+async def test_calls_carry_the_routing_header_that_googles_clients_send(server, official, monkeypatch):
+    publisher, subscriber = official
+    heard, serve = {}, server.service
+
+    def overhear(details):
+        header = dict(details.invocation_metadata).get("x-goog-request-params")
+        heard.setdefault(details.method.rpartition("/")[2], set()).add(header)
+        return serve(details)
+
+    monkeypatch.setattr(server, "service", overhear)
+    async with open_queue("pubsub", server.address) as queue:
+        topic, subscription = path(queue, "topics"), path(queue)
+        server.subscriptions[subscription].ack_deadline_seconds = 600
+        await queue.provision()
+        await queue.publish(*numbered(5))
+        await queue.worker(lambda delivery: delivery.ack()).take(5)
+    ours, heard = heard, {}
+    await publisher.publish(topic=topic, messages=[{"data": b"pack"}])
+    [received] = (await subscriber.pull(subscription=subscription, max_messages=1)).received_messages
+    await subscriber.acknowledge(subscription=subscription, ack_ids=[received.ack_id])
+    await subscriber.get_iam_policy({"resource": subscription})
+    await subscriber.update_subscription({"subscription": {"name": subscription}})
+    with pytest.raises(AlreadyExists):
+        await publisher.create_topic(name=topic)
+    assert len(heard) == 6
+    assert all(headers <= ours[method] for method, headers in heard.items())
+    assert ours["StreamingPull"] == heard["Pull"]
+    assert not any(None in headers for headers in ours.values())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from typing import Any
+from urllib.parse import urlencode
 
 import grpc
 
@@ -46,6 +47,13 @@ class _Messages:
 pb = _Messages()
 
 
+def routing(request: Any, path: str) -> tuple[tuple[str, str]]:
+    """The header by which Google's front end finds the resource without reading the request."""
+    first = request.DESCRIPTOR.fields_by_number[1]  # Every request that we send names its resource there.
+    field = f"{first.name}.name" if first.message_type else first.name
+    return (("x-goog-request-params", urlencode({field: path}, safe="/")),)
+
+
 class Api:
     def __init__(self, settings: QueueSettings) -> None:
         self.endpoint = Endpoint("pubsub.googleapis.com", settings.pubsub_emulator_host, settings)
@@ -62,7 +70,7 @@ class Api:
         channel = await self.endpoint.channel()
         try:
             reply: bytes = await channel.unary_unary(f"/google.{method}")(
-                request.SerializeToString(), timeout=timeout
+                request.SerializeToString(), timeout=timeout, metadata=routing(request, path)
             )
         except grpc.aio.AioRpcError as error:
             raise GoogleError(path, error.code(), error.details()) from None

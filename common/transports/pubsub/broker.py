@@ -15,7 +15,7 @@ from common.errors import Unavailable
 from common.transports.base import DEAD_LETTER_TOPIC, DeadLetter
 from common.transports.gcp import GoogleError
 from common.transports.loans import EXHAUSTED, NO_REASON, Loan, Received
-from common.transports.pubsub.api import SHORTEST_DEADLINE, Api, pb
+from common.transports.pubsub.api import SHORTEST_DEADLINE, Api, pb, routing
 
 PULL_TIMEOUT = 5.0
 """Short, because the emulator goes on serving the pull of a consumer that has died."""
@@ -97,7 +97,7 @@ class PubSubBroker:
         began = asyncio.get_running_loop().time()
         closing = asyncio.Event()
         stream = channel.stream_stream("/google.pubsub.v1.Subscriber/StreamingPull")(
-            self._requests(opening, closing)
+            self._requests(opening, closing), metadata=routing(opening, path)
         )
         messages: list[Any] = []
         try:
