@@ -47,6 +47,10 @@ class Courier:
                 self._retry = Retry()  # the edit may be the cure
             self._channel = channel
 
+    def stop_waiting(self) -> None:
+        self._retry, self._paid_until, self._not_before = Retry(), 0, 0
+        self.nudge()
+
     def nudge(self) -> None:
         self._work.set()
 

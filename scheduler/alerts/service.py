@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from common.clock import HOUR, Clock
+from common.clock import HOUR, MINUTE, Clock
 from common.errors import Unavailable
 from common.results import Verdict
 from scheduler.alerts.channels.http import request
@@ -36,6 +36,7 @@ class Alerts:
         self._tracker = Tracker(self._journal, clock(), ())
         self._troubles = Troubles(self._journal, {}, clock())
         self._prune_at = clock() + HOUR
+        self._swept_at = clock()
         self.couriers: dict[str, Courier] = {}
 
     async def start(self) -> None:
@@ -45,7 +46,8 @@ class Alerts:
         self._tracker = Tracker(self._journal, now, self._troubles.suspected())
         self._tracker.configure(self._config.monitors, now, saved.records)
         for batch in saved.dissent:
-            self._tracker.absorb(msgspec.json.decode(batch, type=list[Verdict]), now)
+            votes = msgspec.json.decode(batch, type=list[Verdict])
+            self._tracker.absorb([vote for vote in votes if vote.cron_timestamp <= now], now)
         self._dispatch({*self._config.channels, *await waiting_channels(self._db)})
         self._journal.prune(now)
         await self._journal.commit()
@@ -79,6 +81,9 @@ class Alerts:
 
     async def sweep(self) -> None:
         """Expire votes, judge regions, and queue the reminders and held pages that have come due."""
+        before, self._swept_at = self._swept_at, self._clock()
+        if self._swept_at < before - MINUTE:
+            self._rewind(self._swept_at)
         while self._tracker.sweep(self._clock(), _SWEEP_SLICE):
             await asyncio.sleep(0)
         now = self._clock()
@@ -125,6 +130,14 @@ class Alerts:
 
     def channel_health(self) -> dict[str, ChannelHealth]:
         return {name: self.couriers[name].health() for name in self._config.channels if name in self.couriers}
+
+    def _rewind(self, now: int) -> None:
+        """The clock was set back. Votes and waits from what is now the future would outrank every new one."""
+        records = {key: watch.record for key, watch in self._tracker.watches.items()}
+        self._tracker = Tracker(self._journal, now, self._troubles.suspected())
+        self._tracker.configure(self._config.monitors, now, records)
+        for courier in self.couriers.values():
+            courier.stop_waiting()
 
     def _dispatch(self, channels: set[str]) -> None:
         for name in channels:

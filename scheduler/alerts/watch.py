@@ -33,6 +33,10 @@ class MonitorState(Struct, frozen=True):
 class Watch:
     def __init__(self, monitor: Monitor, regions: int, record: Record, now: int) -> None:
         self.monitor = monitor
+        if record.decided_at > now:  # the clock has been set back
+            record = replace(record, decided_at=now, settled=min(record.settled, now))
+        if record.recheck_after > now:
+            record = replace(record, recheck_after=now)
         self.record = record
         self.ballot = Ballot(monitor, regions)
         self.readings = Readings(monitor.regions)

@@ -147,3 +147,15 @@ async def test_farchecks_own_trouble_is_told_once_each_way_across_restarts(fleet
         await fleet.restart()
         await fleet.wait(5 * MINUTE)
     assert fleet.heard()[2:] == ["silent:b recovered", "silent:a recovered"]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_paging_goes_on_after_the_clock_is_set_back(fleet, restart):
+    await fleet.start()
+    await fleet.rounds("xxx", "...")
+    fleet.now -= HOUR // 2
+    if restart:
+        await fleet.restart()
+    await fleet.wait(0)
+    await fleet.rounds("xxx", "...")
+    assert fleet.heard() == ["api down", "api recovered"] * 2
