@@ -239,3 +239,17 @@ async def test_calls_carry_the_routing_header_that_googles_clients_send(server, 
     assert all(headers <= ours[method] for method, headers in heard.items())
     assert ours["StreamingPull"] == heard["Pull"]
     assert not any(None in headers for headers in ours.values())
+
+
+async def test_short_pulls_do_not_reopen_the_stream_in_mid_burst(queue, server, monkeypatch):
+    pull = server.Pull
+
+    def pull_one(request, context):
+        request.max_messages = 1
+        return pull(request, context)
+
+    monkeypatch.setattr(server, "Pull", pull_one)
+    await queue.publish(*numbered(30))
+    await queue.worker().take(30)
+    assert server.calls["StreamingPull"] <= 2
+    await eventually(lambda: server.streams, timeout=30)

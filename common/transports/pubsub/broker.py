@@ -29,6 +29,7 @@ class PubSubBroker:
         self._api = api
         self._lease = lease_seconds
         self._streaming = streaming
+        self._in_burst: set[str] = set()
 
     async def check(self, topic: str) -> None:
         try:
@@ -39,8 +40,14 @@ class PubSubBroker:
                 raise
 
     async def receive(self, topic: str, limit: int, *, wait: bool) -> Sequence[Received]:
-        pull = self._stream if wait and self._streaming else self._pull
-        return [_received(topic, message) for message in await pull(topic, limit)]
+        if wait and self._streaming and topic not in self._in_burst:
+            messages = await self._stream(topic, limit)
+        else:
+            # A pull may bring less than is waiting, so only an empty one ends a burst.
+            self._in_burst.discard(topic)
+            if messages := await self._pull(topic, limit):
+                self._in_burst.add(topic)
+        return [_received(topic, message) for message in messages]
 
     async def extend(self, topic: str, loans: Sequence[Loan]) -> None:
         await self._report("ModifyAckDeadline", topic, loans, ack_deadline_seconds=self._lease)
