@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from checker.otlp import Exporter
-
 from checker.probes import Probes
 from checker.service import Checker, CheckerSettings
 from checker.sink import EventsApi
@@ -84,10 +83,8 @@ async def local_fleet(
             serving(build_app(scheduler), host, port) as port,
         ):
             url = local_url(host, port)
-            # What was due before this start is covered by the check that every monitor gets now.
-            scheduler.ticker.not_before = wall_clock()
+            await scheduler.ticker.run_all_now()
             async with scheduler.running(), running(run_checkers(), exporter.run()):
-                await scheduler.ticker.run_all_now()
                 yield scheduler, url
                 stop.set()
                 await stopped.wait()

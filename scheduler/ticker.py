@@ -31,8 +31,6 @@ def open_minutes(now: int) -> list[int]:
 class Ticker:
     def __init__(self, ledger: Ledger, router: Router, window: int, clock: Clock) -> None:
         self.last_minute = 0
-        self.not_before = 0
-        """Checks due earlier are counted as missed, though they may still be in time."""
         self.failing: dict[str, tuple[int, str]] = {}
         """For each topic that cannot be published to: since when, and why."""
         self._ledger = ledger
@@ -40,6 +38,7 @@ class Ticker:
         self._window = window
         self._clock = clock
         self._began = 0
+        self._extra_round = 0
         self._underway: set[int] = set()
         self.configure(())
 
@@ -90,6 +89,7 @@ class Ticker:
                 rounds = [
                     r._replace(entries=[e for e in r.entries if r.cron_timestamp + e.offset >= self._began])
                     for r in rounds
+                    if r.cron_timestamp > self._extra_round
                 ]
             return await self._publish_rounds(rounds, roster, self._window, minute)
         finally:
@@ -97,11 +97,15 @@ class Ticker:
             self.last_minute = max(self.last_minute, minute)
 
     async def run_all_now(self) -> None:
-        """One extra check of every monitor, at about 200 a second."""
+        """One extra check of every monitor, at about 200 a second.
+
+        It stands in for the earlier rounds that are still to be published. Rounds are ranked by their
+        cronTimestamp, so a check of one of those would start later and yet be ignored as older.
+        """
         window = min(self._window, 5 * len(self.planner.entries))
         planner, roster = self._current
-        cron_timestamp = self._clock() | 1  # odd, so never that of a scheduled round
-        await self._publish_rounds(planner.respread(cron_timestamp, window), roster, window, None)
+        self._extra_round = self._clock() | 1  # odd, so never that of a scheduled round
+        await self._publish_rounds(planner.respread(self._extra_round, window), roster, window, None)
 
     async def _publish_rounds(
         self, rounds: list[Round], roster: Roster, window: int, minute: int | None
@@ -117,8 +121,8 @@ class Ticker:
         region, cron_timestamp, entries = round_
         late_by = self._clock() - cron_timestamp
         if late_by > 0:
-            too_early = self.not_before - cron_timestamp
-            gone = [e for e in entries if e.offset + e.interval < late_by or e.offset < too_early]
+            replaced = cron_timestamp < self._extra_round
+            gone = [e for e in entries if replaced or e.offset + e.interval < late_by]
             tally.write_off(gone)
             positions = {entry.position for entry in gone}
             entries = [entry for entry in entries if entry.position not in positions]

@@ -173,3 +173,18 @@ async def test_a_reload_forgets_only_the_failing_topics_that_it_no_longer_uses()
     await ticker.tick(EPOCH)
     ticker.configure([monitor("a", ["ams"])])
     assert ticker.failing == {"checker-ams": (EPOCH, "unreachable")}
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@virtual
+async def test_no_check_that_follows_the_extra_round_belongs_to_an_older_one(restarted):
+    db, queue = MemoryDatabase(), Queue()
+    config = config_of(*(monitor(f"m{n}", interval=30 * SECOND) for n in range(20)))
+    if restarted:
+        await (await start_scheduler(db, config, Queue(), "local")).ticker.tick(EPOCH)
+    await until(10)
+    scheduler = await start_scheduler(db, config, queue, "local")
+    await scheduler.ticker.run_all_now()
+    await scheduler.ticker.resume()
+    assert [at for _, _, at in queue.checks()] == [10.001] * 20 + [30] * 20
+    assert (await accounts(scheduler))[0][0] == (60 if restarted else 40)
