@@ -188,3 +188,22 @@ async def test_no_check_that_follows_the_extra_round_belongs_to_an_older_one(res
     await scheduler.ticker.resume()
     assert [at for _, _, at in queue.checks()] == [10.001] * 20 + [30] * 20
     assert (await accounts(scheduler))[0][0] == (60 if restarted else 40)
+
+
+@pytest.mark.parametrize("published", [False, True])
+@virtual
+async def test_a_restart_in_mid_minute_with_another_file_repeats_nothing_and_balances(published):
+    db, queue = MemoryDatabase(), Queue()
+    queue.unreachable = set() if published else {"ams"}
+    before = config_of(monitor("kept"), monitor("removed"))
+    tick = asyncio.ensure_future((await start_scheduler(db, before, queue)).ticker.tick(EPOCH))
+    await until(2)
+    tick.cancel()
+    queue.unreachable = set()
+    scheduler = await start_scheduler(db, config_of(monitor("added"), monitor("kept", ("ams", "syd"))), queue)
+    await scheduler.ticker.resume()
+    sent = sorted((name, region) for name, region, _ in queue.checks())
+    assert sent == sorted([("kept", "ams"), ("kept", "syd"), ("removed" if published else "added", "ams")])
+    await scheduler.absorb([Verdict(name, region, EPOCH, "success", EPOCH) for name, region in sent])
+    assert await accounts(scheduler) == [(2, 2, 0, 0, 0, 0) if published else (2, 1, 1, 0, 0, 0)]
+    assert await accounts(scheduler, "syd") == [(1, 1, 0, 0, 0, 0)]
