@@ -53,12 +53,23 @@ class Upkeep:
         if await self.ticker.tick(minute) and not self.ledger.problem:
             await self.alerts.heartbeat()
 
+    async def tick_once(self, minute: int) -> bool:
+        """For a scheduler that stays no longer. False if some region could not be reached."""
+        published = await self.ticker.tick(minute)
+        with _outlasting_the_disk():
+            await self._age_accounts()
+            await self.ledger.prune(self.clock())
+        return published
+
     async def watch(self) -> None:
         """Age the accounts, and tell the alerts what is wrong with farcheck."""
         with _outlasting_the_disk():
-            self.ledger.age(self.clock(), self.ticker.patience)
-            await self.ledger.save()
+            await self._age_accounts()
             await self.alerts.set_conditions(await self._conditions())
+
+    async def _age_accounts(self) -> None:
+        self.ledger.age(self.clock(), self.ticker.patience)
+        await self.ledger.save()
 
     async def _tick_forever(self, trigger: Trigger) -> None:
         async with asyncio.TaskGroup() as ticks:

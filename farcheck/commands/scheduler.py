@@ -48,7 +48,7 @@ async def scheduler(flags: Flags) -> int:
     async with open_scheduler(settings, config, transports, wall_clock) as service:
         if flags.once:
             minute = floor(wall_clock(), MINUTE) + MINUTE
-            published = await service.ticker.tick(minute)
+            published = await service.upkeep.tick_once(minute)
             log.info("%s %s", "published" if published else "could not publish all of", iso(minute))
             return 0 if published else 1
         stop = process.stop_signal()

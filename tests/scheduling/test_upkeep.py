@@ -124,3 +124,13 @@ async def test_a_full_disk_stops_the_heartbeat_and_shows_in_the_status(respx_moc
 async def test_ticks_go_on_at_once_when_the_clock_steps(step):
     trigger = Trigger(lambda: clock() + (step if clock() > EPOCH + SECOND else 0))
     assert await asyncio.wait_for(trigger.next_minute(), 6) == EPOCH + step
+
+
+@virtual
+async def test_schedulers_that_tick_once_leave_no_growing_accounts():
+    db = MemoryDatabase()
+    for day in range(5):
+        await until(day * 24 * 3600)
+        scheduler = await start_scheduler(db, CONFIG, Queue())
+        assert await scheduler.upkeep.tick_once(clock())
+    assert await accounts(scheduler) == [(1, 0, 1, 0, 0, 0)] * 2 + [(1, 0, 0, 0, 0, 1)]
