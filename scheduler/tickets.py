@@ -1,6 +1,7 @@
 """Checks that someone asked for, now or at a later time, and the answers of each region."""
 
 import asyncio
+import logging
 import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
@@ -23,6 +24,9 @@ from scheduler.fleet import Fleet
 from scheduler.planner import message
 from scheduler.routing import Router
 from scheduler.store.database import Database
+from scheduler.ticker import LEAD
+
+log = logging.getLogger(__name__)
 
 PER_SECOND, BURST = 5, 50
 MAX_BOOKED = 100_000
@@ -81,6 +85,7 @@ class Tickets:
         self._answered = asyncio.Event()
         self._wanted = asyncio.Event()
         self._sending: set[str] = set()
+        self._sent: set[str] = set()
 
     async def create(self, spec: Spec, regions: Sequence[str], at: int | None = None) -> Ticket:
         """`regions` may hold `all`. Raises BadInput or TooManyChecks."""
@@ -151,14 +156,10 @@ class Tickets:
 
     async def run(self) -> None:
         """Publish each ticket just before its time, so that it can be cancelled until then."""
-        query = """SELECT id, at, regions, spec FROM tickets WHERE spec IS NOT NULL AND at <= ?
-                   ORDER BY at LIMIT 500"""
         async with asyncio.TaskGroup() as sending:
             while True:
                 self._wanted.clear()
-                for id_, at, regions, line in await self._db.read(
-                    lambda db: db.execute(query, (self._clock() + 5 * SECOND,)).fetchall()
-                ):
+                for id_, at, regions, line in await self._due():
                     if id_ not in self._sending:
                         self._sending.add(id_)
                         sending.create_task(self._send(id_, at, regions.split(","), line))
@@ -172,25 +173,44 @@ class Tickets:
 
         await self._db.write(work)
 
+    async def _due(self) -> list[tuple[str, int, str, bytes]]:
+        query = """SELECT id, at, regions, spec FROM tickets WHERE spec IS NOT NULL AND at <= ?
+                   ORDER BY at LIMIT 500"""
+        sent = self._sent.copy()
+        try:
+            due = await self._db.read(lambda db: db.execute(query, (self._clock() + LEAD,)).fetchall())
+        except Unavailable as error:
+            log.error("cannot look for booked checks: %s", error)
+            return []
+        # Only a read that began after a ticket was struck off is sure not to hold it.
+        self._sent -= sent
+        self._sending -= sent
+        return due
+
     async def _send(self, id_: str, at: int, regions: list[str], line: bytes) -> None:
         # One booked for a time when the scheduler was down runs now, late rather than never.
         at = max(at, self._clock())
+        unsent: list[Answer] = []
 
         async def send_to(region: str) -> None:
             try:
                 pack = message(Header(region, at, trigger="api", ticket=id_), [line])
                 await self._router.publish(region, topic_name(region), [pack])
             except Unavailable as error:
-                await self.record([Answer(id_, region, None, f"could not be sent: {error}")])
+                unsent.append(Answer(id_, region, None, f"could not be sent: {error}"))
 
-        try:
-            await asyncio.gather(*map(send_to, regions))
-            await self._db.write(
-                lambda db: db.execute("UPDATE tickets SET at = ?, spec = NULL WHERE id = ?", (at, id_))
-            )
-        except Unavailable:
-            return  # it stays marked as being sent, so a full disk does not repeat it without end
-        self._sending.discard(id_)
+        await asyncio.gather(*map(send_to, regions))
+        strike_off = "UPDATE tickets SET at = ?, spec = NULL WHERE id = ?"
+        while True:
+            try:
+                if unsent:
+                    await self.record(unsent)
+                await self._db.write(lambda db: db.execute(strike_off, (at, id_)))
+                break
+            except Unavailable as error:
+                log.error("cannot note that a booked check was sent: %s", error)
+                await asyncio.sleep(5)
+        self._sent.add(id_)
 
     def _resolve(self, regions: Sequence[str]) -> list[str]:
         known = self._fleet.regions

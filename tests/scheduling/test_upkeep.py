@@ -9,10 +9,11 @@ import pytest
 from common.clock import HOUR, MINUTE, SECOND
 from common.errors import Unavailable
 from common.results import SinkHealth, Verdict
+from common.tasks import running
 from scheduler.config.channels import Webhook
 from scheduler.trigger import Trigger
 from tests.scheduling.test_ticks import accounts, beat
-from tests.support.virtual import EPOCH, MemoryDatabase, clock, until, virtual
+from tests.support.virtual import EPOCH, MemoryDatabase, clock, spec, until, virtual
 from tests.support.virtual_scheduler import Queue, config_of, monitor, start_scheduler
 
 CONFIG = replace(
@@ -134,3 +135,35 @@ async def test_schedulers_that_tick_once_leave_no_growing_accounts():
         scheduler = await start_scheduler(db, CONFIG, Queue())
         assert await scheduler.upkeep.tick_once(clock())
     assert await accounts(scheduler) == [(1, 0, 1, 0, 0, 0)] * 2 + [(1, 0, 0, 0, 0, 1)]
+
+
+@virtual
+async def test_a_booking_outlasts_a_failing_disk_and_is_sent_once():
+    db, queue = FillingDatabase(), Queue()
+    tickets = (await start_scheduler(db, CONFIG, queue)).tickets
+    await tickets.create(spec("booked"), ["ams"], EPOCH + 20 * SECOND)
+    db.full, db.read = True, db.write
+    async with running(tickets.run()):
+        await until(10)
+        del db.read
+        await until(60)
+        db.full = False
+        await until(70)
+    assert queue.checks() == [("booked", "ams", 20)]
+    assert await db.read(lambda c: c.execute("SELECT spec FROM tickets").fetchall()) == [(None,)]
+
+
+@virtual
+async def test_a_check_is_not_sent_again_on_a_read_that_began_before_it_was_sent():
+    db, queue = MemoryDatabase(), Queue()
+    tickets = (await start_scheduler(db, CONFIG, queue)).tickets
+    await tickets.create(spec("now"), ["ams"])
+    queue.before_publishing = lambda *_: asyncio.sleep(2.5)
+
+    async def slow_read(work):
+        return await asyncio.sleep(1, await MemoryDatabase.read(db, work))
+
+    db.read = slow_read
+    async with running(tickets.run()):
+        await until(30)
+    assert len(queue.checks()) == 1
