@@ -33,6 +33,11 @@ def _run(where: str, flags: dict[str, Any]) -> None:
     except (BadInput, Unavailable) as error:
         click.echo(f"farcheck: {error}", err=True)
         status = 2 if isinstance(error, BadInput) else 1
+    except BrokenPipeError:
+        raise  # click leaves quietly
+    except OSError as error:
+        click.echo(f"farcheck: {error}", err=True)
+        status = 1
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)

@@ -19,7 +19,10 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        path.touch(mode=0o600)
+        try:
+            path.touch(mode=0o600)
+        except OSError as error:
+            raise BadInput(f"cannot open {path}: {error.strerror}") from None
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._writer = ThreadPoolExecutor(1, "sqlite-write")
@@ -28,20 +31,9 @@ class Database:
     def migrate(self, part: str, steps: Sequence[str]) -> None:
         """Bring one part's tables up to date. A released step is never edited: append another."""
         try:
-            db = self._connection()
-            db.execute(
-                "CREATE TABLE IF NOT EXISTS versions (part TEXT PRIMARY KEY, version INTEGER NOT NULL)"
-            )
-            (version,) = db.execute("SELECT max(version) FROM versions WHERE part = ?", (part,)).fetchone()
+            self._migrate(self._connection(), part, steps)
         except sqlite3.DatabaseError as error:
             raise BadInput(f"cannot open {self.path}: {error}") from None
-        version = version or 0
-        if version > len(steps):
-            raise BadInput(f"{self.path} was written by a newer farcheck ({part} version {version})")
-        for number, step in enumerate(steps[version:], version + 1):
-            with db:
-                db.executescript(f"BEGIN IMMEDIATE; {step}")
-                db.execute("REPLACE INTO versions VALUES (?, ?)", (part, number))
 
     async def write(self, work: Work[T]) -> T:
         """Return once the work is committed and on disk. Raises Unavailable, with nothing written."""
@@ -55,6 +47,17 @@ class Database:
         self._readers.shutdown()
         for db in self._connections:
             db.close()
+
+    def _migrate(self, db: sqlite3.Connection, part: str, steps: Sequence[str]) -> None:
+        db.execute("CREATE TABLE IF NOT EXISTS versions (part TEXT PRIMARY KEY, version INTEGER NOT NULL)")
+        (version,) = db.execute("SELECT max(version) FROM versions WHERE part = ?", (part,)).fetchone()
+        version = version or 0
+        if version > len(steps):
+            raise BadInput(f"{self.path} was written by a newer farcheck ({part} version {version})")
+        for number, step in enumerate(steps[version:], version + 1):
+            with db:
+                db.executescript(f"BEGIN IMMEDIATE; {step}")
+                db.execute("REPLACE INTO versions VALUES (?, ?)", (part, number))
 
     async def _submit(self, threads: ThreadPoolExecutor, begin: str, work: Work[T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(threads, self._transact, begin, work)

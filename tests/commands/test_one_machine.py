@@ -5,10 +5,13 @@ import io
 import json
 import re
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support.programs import Program, farcheck
+from tests.support.programs import Program, environment, farcheck
 from tests.support.targets import HttpTarget, response
 from tests.support.waiting import eventually, free_port
 
@@ -120,3 +123,19 @@ async def test_up_monitors_reloads_books_and_reports(tmp_path, target):
         await up.stop(signal.SIGINT)
     finally:
         up.kill()
+
+
+def piped(folder, arguments, stdout):
+    command = [sys.executable, "-m", "farcheck", *arguments.split()]
+    env = environment(folder, {"PORT": 0})
+    return subprocess.Popen(command, env=env, cwd=folder, stdout=stdout, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_output_to_a_full_disk_is_an_error_without_a_traceback(tmp_path, target):
+    write_monitors(tmp_path, target, "a")
+    with Path("/dev/full").open("w") as full, piped(tmp_path, "run m.yaml", full) as run:
+        errors = run.communicate(timeout=60)[1]
+    assert errors.startswith("farcheck: [Errno 28] No space left on device")
+    assert run.returncode
+    assert "Traceback" not in errors
