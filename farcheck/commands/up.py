@@ -1,5 +1,6 @@
 """`farcheck up`."""
 
+import asyncio
 import secrets
 import sys
 import time
@@ -45,10 +46,11 @@ async def up(flags: Flags) -> None:
     async with fleet as (scheduler, url):
         stop = process.stop_signal()
         Login(url, token).keep(folder)
+        output = _Output(stop)
         if flags.as_json:
-            scheduler.on_rows = partial(click.echo, nl=False)
+            scheduler.on_rows = output.write
         else:
-            scheduler.on_verdicts = _Results(config).show
+            scheduler.on_verdicts = _Results(config, output).show
         _introduce(config, flags, url if flags.dashboard_token else f"{url}/login?token={quote(token)}")
         process.settle()
         edits = follow_edits(
@@ -57,6 +59,8 @@ async def up(flags: Flags) -> None:
         async with running(edits):
             await stop.wait()
         say("Stopping: finishing the checks that have started.", aside=True)
+    if output.error:
+        raise output.error
 
 
 def _introduce(config: Config, flags: Flags, link: str) -> None:
@@ -67,10 +71,26 @@ def _introduce(config: Config, flags: Flags, link: str) -> None:
     say(f"Data is in {data_dir(flags)}. Press Ctrl-C to stop.", aside=True)
 
 
+class _Output:
+    """Standard output, whose failure ends `up` in good order and is never taken for the store's."""
+
+    def __init__(self, stop: asyncio.Event) -> None:
+        self.error: OSError | None = None
+        self._stop = stop
+
+    def write(self, text: str | bytes) -> None:
+        try:
+            click.echo(text, nl=False)
+        except OSError as error:
+            self.error = error
+            self._stop.set()
+
+
 class _Results:
     """Every result of a small file. For a large one, changes and a regular count."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, output: _Output) -> None:
+        self._output = output
         self._all = sum(len(m.regions) for m in config.monitors.values()) <= LIST_EVERY_RESULT_UP_TO
         self._unwell: dict[tuple[str, str], str] = {}
         self._count = 0
@@ -90,4 +110,4 @@ class _Results:
             self._next_summary = time.monotonic() + SUMMARY_SECONDS
             so_far = counted(self._count, "check")
             lines.append(f"{time.strftime('%H:%M:%S')} {so_far} so far; {len(self._unwell):,} not up now\n")
-        click.echo("".join(lines), nl=False)
+        self._output.write("".join(lines))

@@ -139,3 +139,15 @@ def test_output_to_a_full_disk_is_an_error_without_a_traceback(tmp_path, target)
     assert errors.startswith("farcheck: [Errno 28] No space left on device")
     assert run.returncode
     assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize("arguments", ["up m.yaml", "up m.yaml --json"])
+def test_up_stops_in_good_order_when_its_reader_has_gone(tmp_path, target, arguments):
+    write_monitors(tmp_path, target, "a")
+    with piped(tmp_path, arguments, subprocess.PIPE) as up:
+        try:
+            up.stdout.close()
+            assert up.wait(60) == 1
+        finally:
+            up.kill()
+        assert up.stderr.read().endswith("Stopping: finishing the checks that have started.\n")
