@@ -54,6 +54,7 @@ class Client:
             base_url=f"{self.url}/api",
             headers={"Authorization": authorization},
             timeout=httpx.Timeout(300, connect=10),
+            trust_env=self.url != login.url,  # no proxy can reach `up`, or should see its token
         )
 
     def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:

@@ -117,7 +117,9 @@ async def test_up_monitors_reloads_books_and_reports(tmp_path, target):
 
         (tmp_path / "m.yaml").write_text("monitors: [")
         await eventually(lambda: up.said("keeping the last good monitors"), 60)
-        assert "was not reloaded" in (await farcheck(tmp_path, "status")).stdout
+        assert (
+            "was not reloaded" in (await farcheck(tmp_path, "status", HTTP_PROXY="http://127.0.0.1:9")).stdout
+        )
         write_monitors(tmp_path, target, "=1+1", "bad", "new")
         await eventually(lambda: up.said("reloaded m.yaml: 3 monitors"), 60)
         await up.stop(signal.SIGINT)
