@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import grpc
@@ -253,3 +254,17 @@ async def test_short_pulls_do_not_reopen_the_stream_in_mid_burst(queue, server, 
     await queue.worker().take(30)
     assert server.calls["StreamingPull"] <= 2
     await eventually(lambda: server.streams, timeout=30)
+
+
+async def test_a_stream_that_ends_at_once_is_a_problem_and_not_a_busy_loop(
+    queue, server, monkeypatch, caplog
+):
+    def end_at_once(requests, _):
+        next(requests)
+        time.sleep(0.2)  # Or the client may fail in writing, which it reports otherwise.
+        return ()
+
+    monkeypatch.setattr(server, "StreamingPull", end_at_once)
+    monkeypatch.setattr("common.transports.pubsub.broker.SETTLED_STREAM", 60)
+    queue.worker()
+    await eventually(lambda: "the stream was closed at once" in caplog.text)

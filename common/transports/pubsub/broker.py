@@ -117,6 +117,9 @@ class PubSubBroker:
             settled = asyncio.get_running_loop().time() - began > SETTLED_STREAM
             if not (messages or (settled and error.code() == grpc.StatusCode.UNAVAILABLE)):
                 raise GoogleError(path, error.code(), error.details()) from None
+        else:
+            if not messages and asyncio.get_running_loop().time() - began <= SETTLED_STREAM:
+                raise Unavailable(f"{path}: the stream was closed at once")
         finally:
             stream.cancel()
         return messages
