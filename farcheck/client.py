@@ -20,6 +20,8 @@ class Login(msgspec.Struct):
 
     url: str = DEFAULT_URL
     token: str = ""
+    made_here: bool = True
+    """False for the user's own DASHBOARD_TOKEN, which must never appear in a login link."""
 
     @classmethod
     def find(cls, folder: Path) -> "Login":
@@ -35,7 +37,8 @@ class Login(msgspec.Struct):
     @classmethod
     def lasting_token(cls, folder: Path) -> str:
         """The same across restarts, so that a browser stays logged in."""
-        return cls.find(folder).token or secrets.token_urlsafe(24)
+        last = cls.find(folder)
+        return last.token if last.token and last.made_here else secrets.token_urlsafe(24)
 
 
 class Client:

@@ -45,7 +45,7 @@ async def up(flags: Flags) -> None:
     )
     async with fleet as (scheduler, url):
         stop = process.stop_signal()
-        Login(url, token).keep(folder)
+        Login(url, token, made_here=not flags.dashboard_token).keep(folder)
         output = _Output(stop)
         if flags.as_json:
             scheduler.on_rows = output.write

@@ -153,3 +153,18 @@ def test_up_stops_in_good_order_when_its_reader_has_gone(tmp_path, target, argum
         finally:
             up.kill()
         assert up.stderr.read().endswith("Stopping: finishing the checks that have started.\n")
+
+
+async def test_up_keeps_the_token_that_it_made_and_never_prints_the_users_own(tmp_path, target):
+    write_monitors(tmp_path, target, "a")
+    links = []
+    for settings in ({"DASHBOARD_TOKEN": "hunter2"}, {}, {}):
+        up = Program(tmp_path, "up", ["up", "m.yaml"], {"PORT": 0, **settings})
+        try:
+            await eventually(lambda up=up: up.said("Press Ctrl-C"), 60)
+        finally:
+            up.kill()
+        assert "hunter2" not in up.output
+        links += re.findall(r"token=(\S+)", up.output)
+    first, second = links
+    assert first == second
