@@ -12,6 +12,8 @@ from common.settings import ProbeSettings, QueueSettings
 
 Flags = SimpleNamespace
 
+_YEAR_2100 = 4_102_444_800_000
+
 
 def queue_settings(flags: Flags) -> QueueSettings:
     given = vars(flags)
@@ -51,13 +53,20 @@ def local_url(host: str, port: int) -> str:
 
 def parse_time(text: str, now: int, *, need_zone: bool = False) -> int:
     try:
-        if text == "now":
-            return now
-        if text.startswith(("+", "-")):
-            return now + int(f"{text[0]}1") * parse_duration(text[1:])
-        moment = datetime.fromisoformat(text)
+        at = _read_time(text, now, need_zone)
     except ValueError:
         raise BadInput(f"{text!r} is not a time; write it like 2031-05-04T09:00Z, +2h, -7d or now") from None
+    if not 0 <= at < _YEAR_2100:
+        raise BadInput(f"{text!r} is not a time from 1970 to 2099")
+    return at
+
+
+def _read_time(text: str, now: int, need_zone: bool) -> int:
+    if text == "now":
+        return now
+    if text.startswith(("+", "-")):
+        return now + int(f"{text[0]}1") * parse_duration(text[1:])
+    moment = datetime.fromisoformat(text)
     if need_zone and moment.tzinfo is None:
         raise BadInput(f"{text!r} has no time zone; end it with Z for UTC, or an offset such as +02:00")
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)

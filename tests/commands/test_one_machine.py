@@ -72,6 +72,7 @@ async def test_validate_lists_every_problem(tmp_path):
         ("check http://a.test -H oops", {}, "write a header like this"),
         ("check http://a.test --at 2031-05-04T09:00", {"CRON_SECRET": "s"}, "has no time zone"),
         ("report --from yesterday", {}, "is not a time"),
+        ("report --from -999999d", {}, "is not a time from 1970 to 2099"),
         ("status", {}, "start `farcheck up`, or set SCHEDULER_URL"),
         ("status", {"SCHEDULER_URL": "scheduler:8080"}, "write it like https://host"),
         ("scheduler m.yaml", {}, "set CRON_SECRET"),
