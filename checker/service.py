@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 5
 SINK_STALLED_AFTER = MINUTE
+SHORTEST_CLOSE_SECONDS = 1
 DRAIN_QUIET_SECONDS = 3
 DRAIN_CONNECT_SECONDS = 30
 
@@ -120,16 +121,19 @@ class Checker:
     async def _shut_down(self) -> None:
         """Leases stay alive until the last step, so that rows written late can still be acked."""
         seconds = self.settings.shutdown_timeout / SECOND
-        deadline = asyncio.get_running_loop().time() + seconds * 0.85
+        loop = asyncio.get_running_loop()
+        ends = loop.time() + seconds
         await asyncio.gather(*(consumer.stop_pulling() for consumer in self.consumers.values()))
         await self.pipeline.stop(seconds * 0.6)
         self._heartbeat(leaving=True)
         with suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(ends - seconds * 0.15):
                 await asyncio.gather(*(writer.flush() for writer in self._writers))
         if (rows := self.reporter.rows) and rows.health.buffered:
             log.error(
                 "leaving with %d rows unwritten; their checks go back to the queue", rows.health.buffered
             )
         self.pipeline.hand_back_the_rest()
-        await asyncio.gather(*(consumer.close() for consumer in self.consumers.values()))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(ends - loop.time(), SHORTEST_CLOSE_SECONDS)):
+                await asyncio.gather(*(consumer.close() for consumer in self.consumers.values()))

@@ -9,9 +9,12 @@ from checker.probes.base import OwnTrouble, Refused
 from checker.sink import TryLater
 from common import packs
 from common.clock import MINUTE, SECOND
+from common.settings import QueueSettings
 from common.tasks import wait_for
-from tests.pipeline.rig import running_checker
-from tests.support.virtual import EPOCH, pack_of, spec, until, virtual
+from common.transports.base import Message
+from common.transports.local import LocalTransport
+from tests.pipeline.rig import Rig, running_checker
+from tests.support.virtual import EPOCH, clock, pack_of, spec, until, virtual
 
 THREE = [spec("a"), spec("b"), spec("c")]
 
@@ -299,3 +302,15 @@ async def test_a_sink_that_rejects_everything_counts_as_failing():
     assert {delivery.settled for delivery in deliveries} == {"ack"}
     set_aside = {data.removeprefix(packs.ROW_MAGIC) for data, _ in rig.dead_letters}
     assert (len(set_aside), len(set_aside | set(rig.sink.lines))) == (3, 1000)
+
+
+@virtual
+async def test_shutdown_ends_in_time_with_the_sink_down_and_the_queue_silent():
+    rig, queue = Rig(shutdown_timeout=10 * SECOND), LocalTransport(QueueSettings())
+    rig.sink.trouble = TryLater("down")
+    queue.requeue = lambda topic, loans: asyncio.sleep(999)
+    await queue.publish("ams", "checker-ams", [Message(pack_of(THREE), "", 0)])
+    async with rig.checker.running({"queue": queue.consumer(["checker-ams"])}):
+        await until(1)
+    assert len(rig.targets.probes) == 3
+    assert clock() - EPOCH <= 11 * SECOND
