@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from common.clock import DAY, MINUTE, SECOND, Clock
 from common.errors import Unavailable
+from common.tasks import wait_for
 from scheduler.alerts.bundles import Parcel, next_parcel
 from scheduler.alerts.channels import send, sender_for
 from scheduler.alerts.channels.base import DeliveryError, Message
@@ -66,9 +67,7 @@ class Courier:
             except Unavailable as error:
                 log.warning("cannot use the outbox of channel %s: %s", self._name, error)
                 wait = 5 * SECOND
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if wait is None else min(wait / SECOND, 5)):
-                    await self._work.wait()
+            await (self._work.wait() if wait is None else wait_for(self._work, min(wait / SECOND, 5)))
 
     async def deliver(self) -> int | None:
         """Send what may be sent now. Returns how long until the rest may be, or None if nothing is left."""

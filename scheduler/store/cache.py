@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from common.clock import DAY, SECOND, Clock
 from common.errors import Unavailable
+from common.ratelimit import RateLimit
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -15,23 +16,10 @@ Fetch = Callable[[list[K]], Coroutine[None, None, list[V]]]
 RETRY_AFTER = 15 * SECOND
 
 
-class Ration:
-    """Allows `per_day` uses in any 24 hours, of which a tenth may come at once."""
-
-    def __init__(self, per_day: int, clock: Clock) -> None:
-        self._clock = clock
-        self._burst = self._left = max(1.0, per_day / 10)
-        self._rate = (per_day - self._burst) / DAY
-        self._at = clock()
-
-    def take(self) -> bool:
-        now = self._clock()
-        self._left = min(self._burst, self._left + max(0, now - self._at) * self._rate)
-        self._at = now
-        if self._left < 1:
-            return False
-        self._left -= 1
-        return True
+def daily_ration(uses: int, clock: Clock) -> RateLimit:
+    """Allows so many uses in any 24 hours, of which a tenth may come at once."""
+    at_once = max(1, uses // 10)
+    return RateLimit((uses - at_once) * SECOND / DAY, at_once, clock)
 
 
 @dataclass(frozen=True)
@@ -50,11 +38,11 @@ class Cache(Generic[K, V]):
         self._size = size
         self._entries: dict[K, _Entry[V]] = {}
 
-    async def get(self, keys: Sequence[K], fetch: Fetch[K, V], ration: Ration | None = None) -> list[V]:
+    async def get(self, keys: Sequence[K], fetch: Fetch[K, V], ration: RateLimit | None = None) -> list[V]:
         """Fetches the keys that are not fresh, together. Once the ration is spent, old values serve."""
         entries = {key: self._entries[key] for key in keys if key in self._entries}
         wanted = [key for key in dict.fromkeys(keys) if key not in entries or self._expired(entries[key])]
-        if wanted and (ration is None or ration.take()):
+        if wanted and (ration is None or ration.allow()):
             task = asyncio.create_task(fetch(wanted))
             entries |= {key: _Entry(task, place, self._clock()) for place, key in enumerate(wanted)}
         elif any(key not in entries for key in wanted):

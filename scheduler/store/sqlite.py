@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from common.clock import DAY, HOUR, Clock, floor
 from common.errors import BadInput, Unavailable
+from common.tasks import wait_for
 from scheduler.store import intake, reads, writes
 from scheduler.store.database import Database
 from scheduler.store.history import MonitorHistory, ReportLine, Uptime, Window
@@ -59,9 +59,7 @@ class SqliteStore:
                 await self.tidy()
             except Unavailable as error:
                 log.warning("cannot tidy the row store: %s", error)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_TIDY_EVERY_SECONDS):
-                    await self._crowded.wait()
+            await wait_for(self._crowded, _TIDY_EVERY_SECONDS)
 
     async def tidy(self) -> None:
         """Roll up and prune. Answers are the same before and after; inserts run between the transactions."""

@@ -17,7 +17,7 @@ from common.clock import MINUTE, Clock
 from common.errors import BadInput, Unavailable
 from common.results import Row
 from common.settings import TinybirdSettings
-from scheduler.store.cache import Cache, Ration
+from scheduler.store.cache import Cache, daily_ration
 from scheduler.store.history import (
     GROWTH,
     PERCENTS,
@@ -91,7 +91,7 @@ class TinybirdHistory:
         self._pages: Cache[tuple[str, Window, str | None], MonitorHistory]
         self._pages = Cache(clock, lifetime=PAGE_LIFETIME, size=32)
         self._uptimes: Cache[tuple[str, Window], Uptime] = Cache(clock, lifetime=UPTIME_LIFETIME, size=2000)
-        self._ration = Ration(uptime_queries_a_day, clock)
+        self._ration = daily_ration(uptime_queries_a_day, clock)
 
     async def close(self) -> None:
         await self._client.aclose()

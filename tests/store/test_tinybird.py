@@ -8,7 +8,7 @@ import pytest
 from common.clock import DAY, HOUR, MINUTE, SECOND
 from common.errors import BadInput, Unavailable
 from common.settings import TinybirdSettings
-from scheduler.store.cache import RETRY_AFTER, Cache, Ration
+from scheduler.store.cache import RETRY_AFTER, Cache, daily_ration
 from scheduler.store.history import Window
 from scheduler.store.tinybird import PAGE_LIFETIME, UPTIME_LIFETIME, TinybirdHistory
 from tests.support.stored_rows import NOW, row
@@ -62,9 +62,9 @@ async def test_visitors_who_spend_the_ration_leave_old_bars_and_the_other_pages(
 
 
 def test_a_ration_holds_for_a_day_of_constant_asking(clock):
-    ration, granted = Ration(500, clock), 0
+    ration, granted = daily_ration(500, clock), 0
     for clock.now in range(NOW, NOW + DAY, SECOND):
-        granted += ration.take()
+        granted += ration.allow()
     assert 495 <= granted <= 500
 
 
