@@ -1,8 +1,11 @@
 """What is known of each region: its accounts, its checkers, and what is wrong with it."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from common.clock import MINUTE, SECOND, Clock, floor, format_duration
+from common.errors import BadInput
 from common.results import Heartbeat, SinkHealth
 from common.transports.base import region_topics
 from scheduler.ledger import Account, Ledger
@@ -75,6 +78,11 @@ class Fleet:
     def regions(self) -> list[str]:
         """Those that the monitor file names, and any other in which a checker is live."""
         return sorted({*self._watched_since, *filter(self.live, self._checkers)})
+
+    def refuse_unknown(self, regions: Iterable[str]) -> None:
+        known = self.regions
+        if unknown := set(regions).difference(known):
+            raise BadInput(f"unknown region {min(unknown)!r}; this fleet has {', '.join(known) or 'none'}")
 
     def expect(self, regions: list[str]) -> None:
         self._watched_since = {region: self._watched_since.get(region, self._clock()) for region in regions}

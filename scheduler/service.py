@@ -134,8 +134,7 @@ class Scheduler:
 
     async def switch_transport(self, name: str, regions: Sequence[str], *, force: bool = False) -> None:
         """Refuses, unless forced, to send checks where no checker would take them."""
-        if unknown := set(regions) - set(self.fleet.regions):
-            raise BadInput(f"unknown region {min(unknown)!r}; this fleet has {', '.join(self.fleet.regions)}")
+        self.fleet.refuse_unknown(regions)
         self.router.transport(name)
         moving = [
             region for region in regions or self.config.regions if self.router.routes.of(region) != name

@@ -213,10 +213,8 @@ class Tickets:
         self._sent.add(id_)
 
     def _resolve(self, regions: Sequence[str]) -> list[str]:
-        known = self._fleet.regions
-        if unknown := set(regions) - {*known, "all"}:
-            raise BadInput(f"unknown region {min(unknown)!r}; this fleet has {', '.join(known) or 'none'}")
-        if not (chosen := known if "all" in regions else sorted(set(regions))):
+        self._fleet.refuse_unknown(set(regions) - {"all"})
+        if not (chosen := self._fleet.regions if "all" in regions else sorted(set(regions))):
             raise BadInput("choose at least one region")
         return chosen
 
