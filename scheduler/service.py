@@ -156,7 +156,8 @@ class Scheduler:
         while True:
             config = await self._new_configs.get()
             await asyncio.to_thread(self.ticker.configure, config.monitors.values())
-            if added := set(config.regions) - set(self.config.regions):
+            added = sorted(set(config.regions) - set(self.config.regions))
+            if added and self.settings.transport != "local":
                 log.warning(
                     "new regions: %s. Each needs a checker, and `farcheck provision`", ", ".join(added)
                 )

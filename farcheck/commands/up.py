@@ -47,16 +47,19 @@ async def up(flags: Flags) -> None:
         stop = process.stop_signal()
         Login(url, token, made_here=not flags.dashboard_token).keep(folder)
         output = _Output(stop)
+        results = _Results(config, output)
         if flags.as_json:
             scheduler.on_rows = output.write
         else:
-            scheduler.on_verdicts = _Results(config, output).show
+            scheduler.on_verdicts = results.show
         _introduce(config, flags, url if flags.dashboard_token else f"{url}/login?token={quote(token)}")
         process.settle()
-        edits = follow_edits(
-            flags.file, as_written, lambda new: scheduler.configure(localise(new)), scheduler.reject_config
-        )
-        async with running(edits):
+
+        def accept(edited: Config) -> None:
+            scheduler.configure(edited := localise(edited))
+            results.configure(edited)
+
+        async with running(follow_edits(flags.file, as_written, accept, scheduler.reject_config)):
             await stop.wait()
         say("Stopping: finishing the checks that have started.", aside=True)
     if output.error:
@@ -91,16 +94,21 @@ class _Results:
 
     def __init__(self, config: Config, output: _Output) -> None:
         self._output = output
-        self._all = sum(len(m.regions) for m in config.monitors.values()) <= LIST_EVERY_RESULT_UP_TO
         self._unwell: dict[tuple[str, str], str] = {}
         self._count = 0
         self._next_summary = 0.0
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._watched = {(m.id, region) for m in config.monitors.values() if m.active for region in m.regions}
+        self._unwell = {key: outcome for key, outcome in self._unwell.items() if key in self._watched}
+        self._all = len(self._watched) <= LIST_EVERY_RESULT_UP_TO
 
     def show(self, verdicts: Sequence[Verdict]) -> None:
         lines = []
         for v in verdicts:
             before = self._unwell.pop((v.monitor_id, v.region), "success")
-            if v.outcome != "success":
+            if v.outcome != "success" and (v.monitor_id, v.region) in self._watched:
                 self._unwell[v.monitor_id, v.region] = v.outcome
             if self._all or v.outcome != before:
                 line = outcome_line(v.outcome, f"{v.monitor_id} ({v.region})", v.latency_us, v.message)

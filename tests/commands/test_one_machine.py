@@ -8,11 +8,15 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from common.results import Verdict
+from farcheck.commands.up import _Results
 from tests.support.programs import Program, environment, farcheck
 from tests.support.targets import HttpTarget, response
+from tests.support.virtual_scheduler import config_of, monitor
 from tests.support.waiting import eventually, free_port
 
 
@@ -169,3 +173,15 @@ async def test_up_keeps_the_token_that_it_made_and_never_prints_the_users_own(tm
         links += re.findall(r"token=(\S+)", up.output)
     first, second = links
     assert first == second
+
+
+def test_ups_count_of_failures_follows_the_file():
+    printed = []
+    fine = [monitor(f"m{n}") for n in range(60)]
+    results = _Results(config_of(monitor("removed")), SimpleNamespace(write=printed.append))
+    failure = Verdict("removed", "ams", 0, "error", 0)
+    results.show([failure])
+    results.configure(config_of(*fine))
+    results.show([failure, Verdict("m0", "ams", 0, "success", 0)])
+    assert "m0" not in printed[-1]
+    assert printed[-1].endswith("3 checks so far; 0 not up now\n")
