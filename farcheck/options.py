@@ -119,7 +119,7 @@ QUEUES = [
     setting("NATS_URL", "The NATS server."),
 ]
 PUSH = [
-    setting("GCP_PROJECT_NUMBER", "For Pub/Sub's dead-letter grants. Default: looked up."),
+    setting("GCP_PROJECT_NUMBER", "For Pub/Sub's dead-letter grants."),
     setting("CLOUDTASKS_LOCATION", "Such as europe-west1."),
     setting("CLOUDTASKS_EMULATOR_HOST", "Use an emulator at this host:port."),
     setting("CHECKER_URL", "Where Cloud Tasks pushes, with optional overrides: URL,koyeb=URL,ams=URL."),
