@@ -72,7 +72,7 @@ class Ticker:
     async def catch_up(self) -> None:
         """Account for minutes that had no tick. Checks of theirs that are still in time are published."""
         if skipped := await self._ledger.skipped_minutes(floor(self._clock(), MINUTE)):
-            log.warning("%d minutes had no tick, the first at %s", len(skipped), iso(skipped[-1]))
+            log.warning("minutes that had no tick: %d, from %s", len(skipped), iso(skipped[-1]))
             for minute in skipped:
                 await self.tick(minute)
                 self._ledger.age(self._clock(), self.patience)
