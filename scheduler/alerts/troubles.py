@@ -7,7 +7,7 @@ from scheduler.alerts.journal import Journal
 from scheduler.alerts.model import Notice, stable_id
 
 REDISCOVERY = 5 * MINUTE
-"""A scheduler that has just started or woken needs minutes to find out again that, say, a region is silent."""
+"""A scheduler that has just started or woken needs minutes to see again that, say, a region is silent."""
 
 _SUSPECTED = "suspected:"
 
