@@ -56,7 +56,7 @@ def make_row(
         timing=_timing(found, started, kind),
         headers=None if found.headers is None else _headers(found.headers, redactor),
         assertions=_encode(judgement.outcomes).decode() if judgement.outcomes else None,
-        body=_excerpt(found, redactor) if failed and found.opening else None,
+        body=_excerpt(found, redactor) if found.opening and (failed or check.trigger == "api") else None,
         records=None if found.records is None else _records(found.records, redactor),
         address=found.address and redactor(found.address),
         attempts=attempts,

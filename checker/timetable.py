@@ -12,13 +12,15 @@ from common.clock import SECOND, Clock
 T = TypeVar("T")
 
 GRID = 10
-"""Wake-ups fall on multiples of this many milliseconds. A wake-up costs as much CPU as a third of a
-plain HTTP check, so a busy checker gains by sharing each among several."""
+"""Wake-ups fall on multiples of this many milliseconds, so that a busy checker shares each among several."""
 LONGEST_SLEEP = 5 * SECOND
 """Timers run on the monotonic clock and due times are on the wall clock, which can step."""
 OVERDUE_AFTER = SECOND
 CATCH_UP_RATE = 200
 CATCH_UP_SECONDS = 5
+TURN = 16
+"""The most starts in one turn of the event loop. An overloaded checker then finishes what it has begun
+before it begins more, where a thousand handshakes at once would cost more memory and more CPU each."""
 
 
 class Timetable(Generic[T]):
@@ -34,7 +36,8 @@ class Timetable(Generic[T]):
         self._sleeping: list[tuple[int, int, int, T]] = []
         self._overdue: list[tuple[int, int, T]] = []
         self._backlog_peak = 0
-        self._timer: asyncio.TimerHandle | None = None
+        self._allowance = self._allowed_at = 0
+        self._timer: asyncio.Handle | None = None
         self._wakes_at = math.inf
 
     def add(self, item: T, due: int, expires: int) -> None:
@@ -64,24 +67,42 @@ class Timetable(Generic[T]):
 
     def _start_what_is_due(self) -> None:
         self._timer, self._wakes_at = None, -math.inf
-        sleeping, now = self._sleeping, self._clock()
-        while sleeping and sleeping[0][0] <= now:
+        now = self._clock()
+        if self._start_timely(now) | self._catch_up(now):
+            self._timer = self._loop.call_soon(self._wake)
+            return
+        self._wakes_at = math.inf
+        if self._overdue:
+            self._arm(now + 1)
+        elif self._sleeping:
+            self._arm(self._sleeping[0][0])
+
+    def _start_timely(self, now: int) -> bool:
+        """Whether the turn ran out first."""
+        sleeping, turn = self._sleeping, TURN
+        while turn and sleeping and sleeping[0][0] <= now:
             due, order, expires, item = heapq.heappop(sleeping)
             if due + OVERDUE_AFTER < now <= expires:
                 heapq.heappush(self._overdue, (expires, order, item))
             else:
+                turn -= 1
                 self._start(item)
-        self._wakes_at = math.inf
-        if self._overdue:
-            self._catch_up()
-            self._arm(now + 1)
-        elif sleeping:
-            self._arm(sleeping[0][0])
+        return not turn
 
-    def _catch_up(self) -> None:
-        self._backlog_peak = max(self._backlog_peak, len(self._overdue))
-        rate = max(CATCH_UP_RATE, self._backlog_peak / CATCH_UP_SECONDS)
-        for _ in range(min(len(self._overdue), math.ceil(rate * GRID / SECOND))):
-            self._start(heapq.heappop(self._overdue)[-1])
-        if not self._overdue:
+    def _catch_up(self, now: int) -> bool:
+        """Whether the turn ran out before the pace's allowance did."""
+        overdue, turn = self._overdue, TURN
+        if not overdue:
             self._backlog_peak = 0
+            return False
+        if now // GRID != self._allowed_at:
+            self._backlog_peak = max(self._backlog_peak, len(overdue))
+            rate = max(CATCH_UP_RATE, self._backlog_peak / CATCH_UP_SECONDS)
+            self._allowance, self._allowed_at = math.ceil(rate * GRID / SECOND), now // GRID
+        while overdue and turn and self._allowance:
+            expires, _, item = heapq.heappop(overdue)
+            if now <= expires:
+                turn -= 1
+                self._allowance -= 1
+            self._start(item)
+        return not turn

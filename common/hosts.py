@@ -3,6 +3,7 @@
 import re
 import socket
 import string
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -26,6 +27,7 @@ class Url(NamedTuple):
     """With the query, ready to send."""
 
 
+@lru_cache(maxsize=512)  # A checker parses each URL as it opens a pack, and again when it probes.
 def parse_url(text: str) -> Url:
     """Raises ValueError, which quotes nothing of the URL."""
     match = _URL.fullmatch(text)

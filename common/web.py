@@ -54,7 +54,7 @@ async def serving(app: web.Application, host: str, port: int) -> AsyncIterator[i
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, backlog=4096).start()
         except OSError as error:
             raise BadInput(f"cannot listen on {host}:{port} ({error.strerror}); set PORT or HOST") from None
         yield runner.addresses[0][1]

@@ -1,8 +1,10 @@
 """When checks start."""
 
+import asyncio
 from collections import Counter
 from itertools import pairwise
 
+from checker.timetable import TURN
 from common.clock import MINUTE, SECOND
 from common.packs import Header
 from common.spread import fnv1a64, start_offset
@@ -62,6 +64,19 @@ async def test_a_check_that_backs_off_or_waits_for_its_write_holds_no_slot():
     assert rig.targets.times("b") == [100]
     assert rig.targets.times("failing") == [0, 550, 1600]
     assert [(r.attempts, r.timestamp) for r in rig.rows if r.error] == [(3, EPOCH)]
+
+
+@virtual
+async def test_a_burst_starts_a_few_checks_in_each_turn_of_the_loop():
+    async with running_checker() as rig:
+        for first in range(0, 500, 100):
+            rig.deliver(pack_of([spec(f"m{n}") for n in range(first, first + 100)]))
+        started = [0]
+        while started[-1] < 500:
+            await asyncio.sleep(0)
+            started.append(len(rig.targets.probes))
+    assert max(b - a for a, b in pairwise(started)) == TURN
+    assert {at for _, at in rig.targets.probes} == {EPOCH}
 
 
 @virtual
