@@ -17,7 +17,8 @@ from benchmarks.nginx import nginx
 from benchmarks.processes import cpu_seconds, paced, percentile, rss_mib
 from common.clock import MINUTE, wall_clock
 
-PEER_SECONDS = 15
+PEER_SECONDS = 8
+HEADROOM = 0.7
 
 
 def same_target(url, count, **more):
@@ -97,21 +98,30 @@ async def _httpx_loop(url, ca_file, rate):
 
 
 def compare(url, site, core, *, rate, minutes=1, with_httpx=False):
-    figures = farcheck(url, site, core, per_minute=rate * 60, minutes=minutes)
+    """Each peer runs before and after farcheck, so that a drift in the machine's speed favours neither."""
     peers = {"blackbox_exporter": blackbox_exporter, **({"httpx": httpx_loop} if with_httpx else {})}
+    before = {name: peer(url, site, core, rate) for name, peer in peers.items()}
+    figures = farcheck(url, site, core, per_minute=rate * 60, minutes=minutes)
     for name, peer in peers.items():
-        figures[f"{name} us a check"] = cost = peer(url, site, core, rate)
+        figures[f"{name} us a check"] = cost = (before[name] + peer(url, site, core, rate)) / 2
         figures[f"ratio to {name}"] = figures["CPU us a check"] / cost
     return figures
 
 
 def measure(soak_minutes=10):
     with on_the_other_core() as core, nginx() as site:
-        return {
+        figures = {
             "HTTPS, 200 a second": compare(site.https, site, core, rate=200, with_httpx=True),
             "HTTP, 200 a second": compare(site.http, site, core, rate=200, with_httpx=True),
             "HTTP, 1,000 a second": compare(site.http, site, core, rate=1000),
-            "HTTPS, 1,000 a second": compare(site.https, site, core, rate=1000, minutes=soak_minutes),
+        }
+        # The soak runs at 1,000 a second, or at the most that this machine's core turns out to carry.
+        flat_out = farcheck(site.https, site, core, per_minute=60_000, minutes=1)
+        kept_up = flat_out["start p99 ms late"] < 1000
+        rate = 1000 if kept_up else int(flat_out["checks a minute"] / 60 * HEADROOM) // 50 * 50
+        return figures | {
+            "HTTPS, 1,000 a second asked for": flat_out,
+            f"HTTPS soak, {rate} a second": compare(site.https, site, core, rate=rate, minutes=soak_minutes),
             "HTTPS, 400 a minute": farcheck(site.https, site, core, per_minute=400, minutes=1),
             "idle": idle(site, core),
         }

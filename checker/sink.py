@@ -50,6 +50,7 @@ class EventsApi:
             },
             timeout=httpx.Timeout(30, connect=5),
             limits=httpx.Limits(keepalive_expiry=30),
+            trust_env=self._url.scheme == "https",  # a proxy could read the token in plain HTTP
         )
 
     async def write(self, gzipped: bytes) -> int:

@@ -23,6 +23,8 @@ def _run(where: str, flags: dict[str, Any]) -> None:
     from common.logs import set_up_logging
 
     set_up_logging(flags.get("log_level", "warning"), as_json=flags.get("log_format") == "json")
+    # httpx would load its own command line with rich and pygments: 4 MiB of a checker's memory.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     module, function = where.split(".")
     try:
         status = getattr(import_module(f"farcheck.commands.{module}"), function)(SimpleNamespace(**flags))

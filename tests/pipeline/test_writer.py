@@ -11,6 +11,7 @@ import respx
 from checker.sink import EventsApi, Rejected, TryLater
 from checker.writer import FEED, ROWS, BatchWriter
 from common.tasks import running
+from tests.support.targets import HttpTarget, response
 from tests.support.virtual import MemorySink, clock, until, virtual
 
 
@@ -147,3 +148,13 @@ async def test_a_long_run_of_bad_lines_does_not_block_the_good_ones():
         writer.add(b"good")
         await asyncio.wait_for(writer.flush(), 300)
     assert (writer.health.rejected, writer.health.written, writer.health.failing_since) == (20, 1, None)
+
+
+async def test_a_plain_http_sink_is_never_reached_through_a_proxy(monkeypatch):
+    with (
+        HttpTarget(response(body='{"successful_rows":1,"quarantined_rows":0}')) as sink,
+        HttpTarget() as proxy,
+    ):
+        monkeypatch.setenv("HTTP_PROXY", proxy.url())
+        await EventsApi(sink.url(), "checks", "Basic secret").write(b"")
+    assert (len(sink.requests), len(proxy.requests)) == (1, 0)
