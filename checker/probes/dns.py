@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from checker.probes.base import Failure, Measurement
+from checker.probes.base import Failure, Measurement, TimedOut
 from checker.probes.network import Network
 from checker.probes.queries import NXDOMAIN, ask, response_code
 from checker.probes.stopwatch import Stopwatch
@@ -29,7 +29,12 @@ class DnsProbe:
             servers = [parse_server(request.resolver)]
             self._network.permitted([servers[0][0]])
         watch.doing = f"looking up {host}"
-        answers, found.address = await ask(watch, servers, host, [_TYPES[t] for t in types])
+        try:
+            answers, found.address = await ask(watch, servers, host, [_TYPES[t] for t in types])
+        except (Failure, TimedOut) as error:
+            if not request.resolver:
+                await self._network.resolver.rule_out(servers, error)
+            raise
         found.latency_us = found.dns_us = watch.lap()
         found.records = {
             name: _records(answer, _TYPES[name]) for name, answer in zip(types, answers, strict=True)

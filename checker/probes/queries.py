@@ -1,5 +1,6 @@
 """Asks DNS servers, over sockets of our own: no resolver library tells when an answer arrived."""
 
+import asyncio
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -7,12 +8,12 @@ from contextlib import closing
 from time import monotonic_ns
 
 from checker.probes import kernel
-from checker.probes.base import Failure
+from checker.probes.base import Failure, TimedOut
 from checker.probes.race import Endpoint, Try, race
 from checker.probes.stopwatch import MS, Stopwatch
 from checker.probes.wire import GULP, connect
 
-A, AAAA = 1, 28
+A, SOA, AAAA = 1, 6, 28
 NXDOMAIN = 3
 _HEADER_BYTES = 12
 _RECURSIVE_WITH_EDNS = struct.pack("!5H", 0x0100, 1, 0, 0, 1)
@@ -31,7 +32,7 @@ def response_code(answer: bytes) -> int:
 
 
 def _query(name: str, record_type: int) -> bytes:
-    labels = name.removesuffix(".").encode().split(b".")
+    labels = name.removesuffix(".").encode().split(b".") if name != "." else []
     if len(name) > 254 or not all(0 < len(label) < 64 for label in labels):
         raise Failure(f"{name} is not a valid host name")
     question = b"".join([bytes([len(label)]) + label for label in labels])
@@ -117,6 +118,22 @@ async def ask(
             truncated = answer[2] & _TRUNCATED
             answers.append(await _over_tcp(watch, exchange.endpoint, query) if truncated else answer)
     return answers, exchange.endpoint[0]
+
+
+async def first_working(servers: Sequence[Endpoint]) -> Endpoint | None:
+    """The server that first answers a question about the root, on which no target has any bearing."""
+    tries, queries = [*servers] * _ROUNDS, [_query(".", SOA)]
+    watch = Stopwatch(asyncio.get_running_loop(), len(tries) * _ASK_AGAIN_AFTER // MS, None)
+    try:
+        exchange = await race(
+            watch, tries, lambda server: _Exchange(watch, server, ".", queries, None), _ASK_AGAIN_AFTER
+        )
+    except (Failure, TimedOut):
+        return None
+    finally:
+        watch.stop()
+    exchange.close()
+    return exchange.endpoint
 
 
 async def _over_tcp(watch: Stopwatch, server: Endpoint, query: bytes) -> bytes:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from checker.probes.base import Failure
-from checker.probes.queries import AAAA, NXDOMAIN, A, ask, response_code
+from checker.probes.base import Failure, OwnTrouble, Refused, TimedOut
+from checker.probes.queries import AAAA, NXDOMAIN, A, ask, first_working, response_code
+from checker.probes.race import Endpoint
 from checker.probes.stopwatch import MS, Stopwatch
 from common.errors import BadInput
 from common.hosts import ip_literal, parse_server
@@ -55,7 +56,12 @@ class Resolver:
         )
         exists = False
         for name in [host, *searched] if "." in host else [*searched, host]:
-            answers, _ = await ask(watch, self.servers, name, _TYPES[version], _grace)
+            servers = self.servers
+            try:
+                answers, _ = await ask(watch, servers, name, _TYPES[version], _grace)
+            except (Failure, TimedOut) as error:
+                await self.rule_out(servers, error)
+                raise
             families = map(_addresses, answers)
             if addresses := [address for address in chain(*zip_longest(*families)) if address]:
                 return addresses[:_MAX_ADDRESSES]
@@ -63,6 +69,18 @@ class Resolver:
         if exists:
             raise Failure(f"{host} has no {f'IPv{version}' if version else 'IP'} address")
         raise Failure(f"{host} does not exist (NXDOMAIN)")
+
+    async def rule_out(self, asked: list[Endpoint], error: Failure | TimedOut) -> None:
+        """Returns only if a failed lookup was not the fault of our own servers, which were asked in this order."""
+        working = await first_working(asked)
+        if working is None:
+            raise Refused(
+                f"this checker's DNS servers are not working ({error}); check its network, or set DNS_SERVERS"
+            )
+        if working != asked[0]:
+            self.servers = [working, *(server for server in asked if server != working)]
+            if isinstance(error, TimedOut):
+                raise OwnTrouble(f"this checker's first DNS server, {asked[0][0]}, is not working")
 
 
 def _lines(path: Path) -> Iterator[list[str]]:
