@@ -5,9 +5,8 @@ import logging
 import os
 from contextlib import AsyncExitStack
 
-from checker.otlp import Exporter
-
 from checker.api import CheckerApi
+from checker.otlp import Exporter
 from checker.probes import Probes
 from checker.region import locate
 from checker.service import Checker, CheckerSettings

@@ -2,13 +2,16 @@
 
 import csv
 import sys
+from time import monotonic
 
 from common.clock import iso, wall_clock
 from common.errors import BadInput
 from common.results import Json
 from farcheck.client import Client
 from farcheck.flags import Flags, parse_time
-from farcheck.output import print_json, print_table, say
+from farcheck.output import counted, print_json, print_table, say
+
+_PROGRESS_SECONDS = 1
 
 
 def report(flags: Flags) -> None:
@@ -20,8 +23,7 @@ def report(flags: Flags) -> None:
         )
     if flags.as_csv and flags.as_json:
         raise BadInput("choose either --csv or --json")
-    query = {"from": start, "to": end, "byRegion": flags.by_region}
-    lines = [_flatten(line) for line in Client(flags).call("GET", "/report", **query)]
+    lines = _fetch(Client(flags), {"from": start, "to": end, "byRegion": flags.by_region})
     if flags.as_json:
         print_json(lines)
     elif flags.as_csv:
@@ -49,6 +51,20 @@ def report(flags: Flags) -> None:
 
 
 _COLUMNS = ("monitorId", "region", "checks", "failed", "degraded", "uptimePercent", "p50Ms", "p95Ms", "p99Ms")
+
+
+def _fetch(client: Client, query: Json) -> list[Json]:
+    """Every page before any is printed, so that a failure cannot leave half a report that looks whole."""
+    lines: list[Json] = []
+    after, told = "", monotonic()
+    while after is not None:
+        if monotonic() - told >= _PROGRESS_SECONDS:
+            say(f"Reading the report: {counted(len(lines), 'line')} so far", aside=True)
+            told = monotonic()
+        page = client.call("GET", "/report", **query, after=after)
+        lines += map(_flatten, page["lines"])
+        after = page["next"]
+    return lines
 
 
 def _flatten(line: Json) -> Json:
