@@ -107,6 +107,9 @@ def _start(new: T, running: list[T], failures: list[Failure]) -> None:
     except OSError as error:
         if ":" in address and error.errno in _NO_IPV6:
             failures.append(NoRoute(f"this checker has no IPv6 route to {address}"))
+        elif error.errno == errno.ENETUNREACH:
+            # Nothing has been sent yet, so this comes from our own routing table.
+            failures.append(NoRoute(f"this checker has no IPv4 route to {address}"))
         else:
             failures.append(_failure(error, new.watch))
     else:

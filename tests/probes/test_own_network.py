@@ -1,8 +1,11 @@
 """Trouble with the checker's own resolvers and routes is not the target's downtime."""
 
+import errno
+
 import pytest
 
 from checker.probes.base import OwnTrouble, Refused
+from checker.probes.wire import Wire
 from common.spec import DnsRequest, TcpRequest
 from tests.support.dns_server import StubDns
 from tests.support.waiting import free_port
@@ -32,3 +35,12 @@ def test_a_silent_first_resolver_that_ate_the_timeout_loses_its_place(checker_wi
         check(DnsRequest("a.test"), timeout=300)
     silent.asked.clear()
     assert (check(DnsRequest("a.test")).error, silent.asked) == (0, [])
+
+
+def test_a_missing_route_is_not_downtime(check, serve, monkeypatch):
+    def unrouted(_wire):
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+
+    monkeypatch.setattr(Wire, "begin", unrouted)
+    with pytest.raises(Refused, match="this checker has no IPv4 route"):
+        check(serve().url())
