@@ -166,7 +166,7 @@ def shown_target(spec: Spec) -> str:
         )
     if spec.secrets:
         # This text is the user's own, so even a short value is there because it was put there.
-        names = {value: name for name, value in spec.secrets if value and value in target}
+        names = {bare: name for name, value in spec.secrets if (bare := value.strip()) and bare in target}
         patterns = [
             re.escape(value) if len(value) >= _SHORTEST else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
             for value in sorted(names, key=len, reverse=True)

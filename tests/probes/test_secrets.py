@@ -105,3 +105,8 @@ def test_a_row_is_small_and_valid_whatever_comes(check, serve):
     )
     assert row.status_code == 500
     assert len(msgspec.json.encode(row)) < 32_000
+
+
+def test_a_variable_that_ends_in_a_line_break_is_hidden_in_the_target():
+    assert shown_target(spec_with("http://a.test/hush", HOOK="http://a.test/hush\n")) == "${HOOK}"
+    assert shown_target(spec_with("http://a.test/?key=hush", KEY="hush\r\n")) == "http://a.test/?key=${KEY}"
