@@ -9,7 +9,7 @@ from itertools import islice
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from common.hosts import parse_url, sendable, with_port
-from common.spec import HttpRequest, Spec, TcpRequest
+from common.spec import HttpRequest, Request, Spec, TcpRequest
 
 HIDDEN = "[redacted]"
 HARMLESS_HEADERS = frozenset(
@@ -39,7 +39,7 @@ class Redactor:
         for value in _request_secrets(spec):
             self._add(value, HIDDEN)
         for name, value in spec.secrets:
-            for piece in _pieces(value):
+            for piece in _pieces(value.strip(), spec.request):
                 self._add(piece, f"${{{name}}}")
         self.has_secrets = bool(self._labels)
 
@@ -109,10 +109,11 @@ def _spellings(value: str) -> set[str]:
     }
 
 
-def _pieces(value: str) -> list[str]:
-    """A value that is a whole URL shows up in parts: its host in an error, its path in a redirect."""
+def _pieces(value: str, request: Request) -> list[str]:
+    """A value that starts a URL shows up in parts: its host in an error, its path in a redirect."""
+    after_scheme = isinstance(request, HttpRequest) and f"://{value}" in request.url
     try:
-        url = parse_url(value)
+        url = parse_url(f"http://{value}" if after_scheme else value)
     except ValueError:
         return [value]
     return [value, url.host, url.path]

@@ -110,3 +110,9 @@ def test_a_row_is_small_and_valid_whatever_comes(check, serve):
 def test_a_variable_that_ends_in_a_line_break_is_hidden_in_the_target():
     assert shown_target(spec_with("http://a.test/hush", HOOK="http://a.test/hush\n")) == "${HOOK}"
     assert shown_target(spec_with("http://a.test/?key=hush", KEY="hush\r\n")) == "http://a.test/?key=${KEY}"
+
+
+@pytest.mark.parametrize("value", ["hush.test:81", "hush.test/health"])
+def test_the_host_in_a_variable_that_is_part_of_a_url_stays_out_of_errors(check, value):
+    row = check(f"http://{value}", secrets=(("WHERE", value),))
+    assert row.message == "${WHERE} does not exist (NXDOMAIN)"
