@@ -31,6 +31,9 @@ def add_dashboard(app: web.Application, scheduler: Scheduler) -> None:
     async def lifetime(app: web.Application) -> AsyncIterator[None]:
         with closing(db), closing(renderer):
             await sessions.load()
+            # Later this work would compete with checks for the interpreter, and take twice as long.
+            renderer.prepare("overview.html", "private.html", "document.html", "parts.html")
+            await api.board.snapshot()
             yield
 
     app.cleanup_ctx.append(lifetime)

@@ -58,6 +58,11 @@ class Renderer:
         self._templates.filters |= formats.FILTERS | {"bar": drawings.bar}
         self._templates.globals |= {"asset": assets.url, "formats": formats, "drawings": drawings}
 
+    def prepare(self, *templates: str) -> None:
+        """Compile these now, and not while somebody waits for them."""
+        for template in templates:
+            self._templates.get_template(template)
+
     def close(self) -> None:
         self._thread.shutdown()
 
