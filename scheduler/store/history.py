@@ -110,6 +110,14 @@ class ReportLine(Struct, rename="camel"):
     """Without phases."""
 
 
+class ReportPage(Struct):
+    """Whole monitors, sorted by monitor and region. A page may be empty without being the last."""
+
+    lines: list[ReportLine]
+    next: str | None
+    """The `after` that gives the next page. None on the last."""
+
+
 class History(Protocol):
     """Methods raise Unavailable when the store cannot answer. Results may be shared: do not edit them."""
 
@@ -119,8 +127,8 @@ class History(Protocol):
     async def uptime(self, monitor_ids: Sequence[str], window: Window) -> dict[str, Uptime]:
         """An entry for each monitor asked for, even one with no checks."""
 
-    async def report(self, start: int, end: int, *, by_region: bool = False) -> list[ReportLine]:
-        """Every monitor with checks in the range, sorted by monitor and region."""
+    async def report(self, start: int, end: int, *, by_region: bool = False, after: str = "") -> ReportPage:
+        """The monitors with checks in the range whose ids follow `after`, as many as suit the store."""
 
     async def canaries(self, monitor_id: str) -> int:
         """How many rows of this monitor have the trigger `preflight`. Never cached."""

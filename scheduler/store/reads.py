@@ -6,12 +6,13 @@ from sqlite3 import Connection
 import numpy as np
 import orjson
 
-from common.clock import DAY, HOUR, floor
+from common.clock import DAY, HOUR, Clock, floor
 from common.results import Row
 from scheduler.store.history import (
     RECENT_FAILURES,
     MonitorHistory,
     ReportLine,
+    ReportPage,
     Series,
     Stats,
     Tally,
@@ -19,6 +20,10 @@ from scheduler.store.history import (
     Window,
 )
 from scheduler.store.samples import BIN, MEASURES, SAMPLE, Array, Counts, summarise, unpack
+
+REPORT_MONITORS = 500
+REPORT_MILLISECONDS = 80
+"""A page of a report ends at either limit, since one monitor may hold a thousand times another's history."""
 
 _HEADLINE = ("status", "latency")
 _IN_RANGE = "monitor = :monitor AND start >= :start AND start < :end"
@@ -70,16 +75,13 @@ def uptime(db: Connection, monitor: str, window: Window) -> Uptime:
     return Uptime.of([Tally(checks=s.checks, failed=s.failed, degraded=s.degraded) for s in steps])
 
 
-def monitor_ids(db: Connection) -> list[str]:
-    return [
-        id for (id,) in db.execute("SELECT monitor FROM days UNION SELECT monitor FROM recent ORDER BY 1")
-    ]
-
-
-def report(db: Connection, monitors: Sequence[str], window: Window, by_region: bool) -> list[ReportLine]:
-    numbers = region_numbers(db)
+def report(db: Connection, after: str, window: Window, by_region: bool, clock: Clock) -> ReportPage:
+    until, numbers = clock() + REPORT_MILLISECONDS, region_numbers(db)
+    monitors = _monitors_after(db, after, REPORT_MONITORS + 1)
     lines: list[ReportLine] = []
-    for monitor in monitors:
+    for done, monitor in enumerate(monitors):
+        if done == REPORT_MONITORS or (done and clock() >= until):
+            return ReportPage(lines, monitors[done - 1])
         counts = _load(db, monitor, window, _HEADLINE)
         if by_region:
             names, place = _regions_in(counts, numbers)
@@ -87,12 +89,26 @@ def report(db: Connection, monitors: Sequence[str], window: Window, by_region: b
             lines += (ReportLine(monitor, *line) for line in zip(names, stats, strict=True))
         elif len(counts["status"].code):
             lines.append(ReportLine(monitor, None, _total(counts)))
-    return lines
+    return ReportPage(lines, None)
 
 
 def canaries(db: Connection, monitor: str) -> int:
     found = db.execute("SELECT count(*) FROM rows WHERE monitorId = ? AND trigger = 'preflight'", (monitor,))
     return int(found.fetchone()[0])
+
+
+def _monitors_after(db: Connection, after: str, limit: int) -> list[str]:
+    """Hops along the indexes from one monitor to the next, however many days each has."""
+    (found,) = db.execute(
+        """WITH RECURSIVE hops (id) AS (
+            SELECT :after UNION ALL SELECT (
+                SELECT monitor FROM days WHERE monitor > id
+                UNION ALL SELECT monitor FROM recent WHERE monitor > id ORDER BY 1 LIMIT 1
+            ) FROM hops WHERE id IS NOT NULL LIMIT :limit + 1
+        ) SELECT json_group_array(id) FROM hops WHERE id > :after""",
+        {"after": after, "limit": limit},
+    ).fetchone()
+    return sorted(orjson.loads(found))
 
 
 def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str]) -> dict[str, Counts]:

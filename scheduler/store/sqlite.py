@@ -11,7 +11,7 @@ from common.errors import BadInput, Unavailable
 from common.tasks import wait_for
 from scheduler.store import intake, reads, writes
 from scheduler.store.database import Database
-from scheduler.store.history import MonitorHistory, ReportLine, Uptime, Window
+from scheduler.store.history import MonitorHistory, ReportPage, Uptime, Window
 from scheduler.store.schema import MIGRATIONS
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ HISTORY_DAYS = 400
 FOLD_AFTER_ROWS = 50_000
 """Recent samples are indexed by monitor, which is cheap to write only while there are few."""
 _TIDY_EVERY_SECONDS = 600
-_REPORT_MONITORS = 200
 
 
 class SqliteStore:
@@ -81,17 +80,9 @@ class SqliteStore:
     async def uptime(self, monitor_ids: Sequence[str], window: Window) -> dict[str, Uptime]:
         return await self._db.read(lambda db: {id: reads.uptime(db, id, window) for id in monitor_ids})
 
-    async def report(self, start: int, end: int, *, by_region: bool = False) -> list[ReportLine]:
+    async def report(self, start: int, end: int, *, by_region: bool = False, after: str = "") -> ReportPage:
         window = Window(start, end, end - start)
-        monitors = await self._db.read(reads.monitor_ids)
-        lines = []
-        # One long read would keep the write-ahead log from being reused, and could not be cancelled.
-        for at in range(0, len(monitors), _REPORT_MONITORS):
-            some = monitors[at : at + _REPORT_MONITORS]
-            lines += await self._db.read(
-                partial(reads.report, monitors=some, window=window, by_region=by_region)
-            )
-        return lines
+        return await self._db.read(lambda db: reads.report(db, after, window, by_region, self._clock))
 
     async def canaries(self, monitor_id: str) -> int:
         return await self._db.read(lambda db: reads.canaries(db, monitor_id))

@@ -26,6 +26,7 @@ from scheduler.store.history import (
     MonitorHistory,
     Percentiles,
     ReportLine,
+    ReportPage,
     Series,
     Stats,
     Tally,
@@ -40,6 +41,8 @@ PAGE_LIFETIME = MINUTE
 UPTIME_LIFETIME = 10 * MINUTE
 UPTIME_QUERIES_A_DAY = 500
 """Anyone can ask for a public monitor's uptime, so it gets no more than half the free plan's queries."""
+REPORT_LINES = 25_000
+"""Each page of a report is a query, so pages are large."""
 _ID_LIST_BYTES = 7000
 """Keeps a query under 8 KiB."""
 
@@ -110,14 +113,18 @@ class TinybirdHistory:
             found.update(zip(ids, uptimes, strict=True))
         return found
 
-    async def report(self, start: int, end: int, *, by_region: bool = False) -> list[ReportLine]:
+    async def report(self, start: int, end: int, *, by_region: bool = False, after: str = "") -> ReportPage:
         groups = await self._query(
             f"""SELECT monitorId AS monitor, {"region" if by_region else "''"} AS place, {_TALLY},
             {_codes(["latency"])} FROM {self._source} WHERE {_scheduled(Window(start, end, end - start))}
-            GROUP BY monitor, place ORDER BY monitor, place""",
+            AND monitorId > {_text(after)}
+            GROUP BY monitor, place ORDER BY monitor, place LIMIT {REPORT_LINES + 1}""",
             _Reply[_Group],
         )
-        return [ReportLine(group.monitor, group.place or None, group.stats()) for group in groups]
+        # The limit may fall among one monitor's regions, so that monitor is left to the next page.
+        cut = groups[-1].monitor if len(groups) > REPORT_LINES else None
+        lines = [ReportLine(g.monitor, g.place or None, g.stats()) for g in groups if g.monitor != cut]
+        return ReportPage(lines, lines[-1].monitor_id if cut else None)
 
     async def canaries(self, monitor_id: str) -> int:
         (found,) = await self._query(

@@ -11,7 +11,8 @@ from openapi_spec_validator import validate
 from common.clock import DAY, HOUR, SECOND
 from common.results import Answer, DeadLetter, Verdict
 from scheduler.config.adhoc import spec_from_target
-from tests.support.dashboard import ODD_ID, REGIONS, open_site, row_of
+from tests.support.dashboard import CRON_SECRET, ODD_ID, REGIONS, open_site, row_of
+from tests.support.programs import farcheck
 
 TARGET = "http://127.0.0.1:9/"
 
@@ -55,8 +56,9 @@ async def test_pages_and_a_long_report_hold_every_monitor_once(tmp_path):
         await site.report(**dict.fromkeys(ids, "success"))
         pages = [await listed(site, search="m", limit=500, page=page) for page in (1, 2, 3, 4, 2**62)]
         assert [id for page in pages for id in page] == ids
-        report = await site.api.get("/report", params={"from": site.clock.now, "to": site.clock.now + 1})
-        assert [line["monitorId"] for line in report.json()] == ids
+        login = {"SCHEDULER_URL": site.url, "CRON_SECRET": CRON_SECRET}
+        report = await farcheck(tmp_path, "report", "--to", "+1h", "--json", **login)
+        assert [json.loads(line)["monitorId"] for line in report.stdout.splitlines()] == ids
 
 
 async def test_history_incidents_and_the_report_tell_of_an_outage(site):
@@ -73,7 +75,7 @@ async def test_history_incidents_and_the_report_tell_of_an_outage(site):
     assert (await site.api.get("/incidents?open=true")).json() == []
     report = (
         await site.api.get("/report", params={"from": start, "to": start + HOUR, "byRegion": True})
-    ).json()
+    ).json()["lines"]
     assert [(line["region"], line["stats"]["failed"]) for line in report] == [
         (region, 1) for region in REGIONS
     ]

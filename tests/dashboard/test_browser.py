@@ -15,6 +15,7 @@ from scheduler.service import Scheduler
 from scheduler.settings import SchedulerSettings
 from tests.support.certificates import Authority
 from tests.support.dashboard import CRON_SECRET, MARKUP, REGIONS, TOKEN, read_monitors
+from tests.support.reports import whole_report
 from tests.support.targets import HttpTarget, response
 from tests.support.waiting import eventually
 
@@ -96,7 +97,7 @@ async def test_follow_an_outage_from_the_overview_to_its_reason_and_the_status_p
     await expect(page).to_have_title(re.compile(r"^\(1 down\)"))
 
     async def failure_is_stored():
-        lines = await fleet.scheduler.history.report(0, 2**42)
+        lines = await whole_report(fleet.scheduler.history, 0, 2**42)
         return any(line.stats.failed for line in lines)
 
     await eventually(failure_is_stored, 60)

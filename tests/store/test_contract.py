@@ -8,6 +8,7 @@ import pytest
 from common.clock import DAY, HOUR, MINUTE, SECOND, floor
 from common.errors import BadInput
 from scheduler.store.history import PHASES, RECENT_FAILURES, Stats, Tally, Window
+from tests.support.reports import report_pages, whole_report
 from tests.support.stored_rows import NOW, full_row, ndjson, row
 
 LAST_HOUR = Window.last(HOUR, NOW)
@@ -133,12 +134,12 @@ async def test_reports_agree_with_a_plain_calculation_between_any_instants(histo
     ranges = [sorted(instants[n : n + 2]) for n in range(0, 16, 2)] + [(0, 2 * NOW), (TODAY - DAY, TODAY)]
     for start, end in ranges:
         inside = scheduled(rows, start, end)
-        lines = await history.report(start, end)
+        lines = await whole_report(history, start, end)
         assert [line.monitor_id for line in lines] == sorted({r.monitor_id for r in inside})
         for line in lines:
             assert line.region is None
             assert_stats(line.stats, scheduled(inside, start, end, monitor_id=line.monitor_id))
-        lines = await history.report(start, end, by_region=True)
+        lines = await whole_report(history, start, end, by_region=True)
         assert [(x.monitor_id, x.region) for x in lines] == sorted({(r.monitor_id, r.region) for r in inside})
         for line in lines:
             assert_stats(
@@ -149,8 +150,8 @@ async def test_reports_agree_with_a_plain_calculation_between_any_instants(histo
 @pytest.mark.parametrize("edge", [NOW - 5000, floor(NOW, HOUR), TODAY - 20 * DAY])
 async def test_a_range_includes_its_start_and_not_its_end(history, add, edge):
     await add([row(at=edge - 1), row(at=edge, status="error"), row(at=edge + 1, status="degraded")])
-    (before,) = await history.report(edge - 3 * DAY, edge)
-    (exactly,) = await history.report(edge, edge + 1)
+    (before,) = await whole_report(history, edge - 3 * DAY, edge)
+    (exactly,) = await whole_report(history, edge, edge + 1)
     assert (before.stats.checks, before.stats.failed) == (1, 0)
     assert (exactly.stats.checks, exactly.stats.failed) == (1, 1)
 
@@ -176,7 +177,7 @@ async def test_a_repeated_row_counts_once(history, add):
     page = await history.monitor("shop", window)
     assert (page.overall.total.checks, len(page.failures)) == (2, 1)
     assert (await history.uptime(["shop"], window))["shop"].total == Tally(checks=2, failed=1)
-    assert (await history.report(0, NOW))[0].stats.checks == 2
+    assert (await whole_report(history, 0, NOW))[0].stats.checks == 2
     assert await history.canaries("shop") == 1
 
 
@@ -197,7 +198,7 @@ async def test_nothing_stored(history):
     assert (page.overall.total, page.overall.steps) == (Stats(), [Stats()] * 60)
     assert (page.regions, page.failures) == ({}, [])
     assert await history.uptime([], LAST_HOUR) == {}
-    assert await history.report(0, NOW) == []
+    assert await whole_report(history, 0, NOW) == []
     assert await history.canaries("shop") == 0
 
 
@@ -235,7 +236,7 @@ async def test_names_stay_text(history, add):
     for name in names:
         assert uptimes[name].total.checks == 1
         assert list((await history.monitor(name, LAST_HOUR, name)).regions) == [name]
-    assert [line.monitor_id for line in await history.report(0, NOW)] == sorted(names)
+    assert [line.monitor_id for line in await whole_report(history, 0, NOW)] == sorted(names)
 
 
 async def test_many_monitors_with_long_ids(history, add):
@@ -243,14 +244,28 @@ async def test_many_monitors_with_long_ids(history, add):
     await add([row(id, at=at) for id in ids for at in (NOW, NOW - 2 * DAY)])
     uptimes = await history.uptime(ids[:100], Window.last(90 * DAY, NOW))
     assert [(id, uptime.total.checks) for id, uptime in uptimes.items()] == [(id, 2) for id in ids[:100]]
-    assert [(x.monitor_id, x.stats.checks) for x in await history.report(0, NOW + 1)] == [
+    assert [(x.monitor_id, x.stats.checks) for x in await whole_report(history, 0, NOW + 1)] == [
         (id, 2) for id in ids
     ]
 
 
+@pytest.mark.parametrize("by_region", [False, True])
+async def test_pages_of_a_report_hold_each_monitor_once_and_whole(history, add, monkeypatch, by_region):
+    ids = sorted(["a", "a\0", "a'b", "B", "ab", "é", "日本", "z"])
+    silent = [row(f"quiet{n}", at=NOW - DAY) for n in range(5)]
+    await add([row(id, region, NOW) for id in ids for region in ("ams", "iad", "syd")] + silent)
+    at_once = await whole_report(history, NOW, NOW + 1, by_region)
+    monkeypatch.setattr("scheduler.store.reads.REPORT_MONITORS", 2)
+    monkeypatch.setattr("scheduler.store.tinybird.REPORT_LINES", 4)
+    pages = [lines async for lines in report_pages(history, NOW, NOW + 1, by_region)]
+    assert len(pages) > 1
+    assert [line for lines in pages for line in lines] == at_once
+    assert [id for lines in pages for id in sorted({line.monitor_id for line in lines})] == ids
+
+
 async def test_a_backward_range_is_refused(history):
     with pytest.raises(BadInput, match="must end after it starts"):
-        await history.report(NOW, NOW - 1)
+        await whole_report(history, NOW, NOW - 1)
 
 
 @pytest.mark.parametrize(

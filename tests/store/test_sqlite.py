@@ -14,6 +14,7 @@ from scheduler.store import intake, sqlite, writes
 from scheduler.store.history import Window
 from scheduler.store.schema import MIGRATIONS
 from scheduler.store.sqlite import HISTORY_DAYS, RAW_DAYS, SqliteStore
+from tests.support.reports import report_pages, whole_report
 from tests.support.stored_rows import NOW, full_row, ndjson, row
 from tests.support.waiting import eventually
 
@@ -30,7 +31,7 @@ def sql(tmp_path):
 
 
 async def checks_in(store):
-    return sum(line.stats.checks for line in await store.report(0, 2 * NOW))
+    return sum(line.stats.checks for line in await whole_report(store, 0, 2 * NOW))
 
 
 def changed(**fields):
@@ -46,7 +47,7 @@ async def test_the_view_holds_the_whole_row_once_insert_returns(store, sql):
 async def test_the_first_of_two_results_for_a_check_stands(store, sql):
     assert await store.insert(ndjson([row(status="error"), row()])) == (2, 0)
     assert sql("SELECT requestStatus FROM checks") == [("error",)]
-    assert (await store.report(0, NOW))[0].stats.failed == 1
+    assert (await whole_report(store, 0, NOW))[0].stats.failed == 1
 
 
 async def test_overlapping_batches_sent_together_store_each_check_once(store, sql):
@@ -123,17 +124,17 @@ async def test_a_full_disk_stores_nothing_and_the_retry_stores_everything(store,
 
 async def test_history_outlives_rows_and_then_expires_too(store, clock, sql):
     await store.insert(ndjson([row(at=NOW - n * 1000) for n in range(2500)]))
-    before = await store.report(0, NOW + 1)
+    before = await whole_report(store, 0, NOW + 1)
     clock.now += (RAW_DAYS - 1) * DAY
     await store.tidy()
     assert sql("SELECT count(*) FROM checks") == [(2500,)]
     clock.now += 2 * DAY
     await store.tidy()
     assert sql("SELECT count(*) FROM checks") == [(0,)]
-    assert await store.report(0, NOW + 1) == before
+    assert await whole_report(store, 0, NOW + 1) == before
     clock.now += HISTORY_DAYS * DAY
     await store.tidy()
-    assert await store.report(0, NOW + 1) == []
+    assert await whole_report(store, 0, NOW + 1) == []
     assert sql("SELECT * FROM hours") == sql("SELECT * FROM days") == []
 
 
@@ -189,6 +190,13 @@ def test_retention_must_be_positive(tmp_path, clock):
         SqliteStore(tmp_path / "rows.db", clock, raw_days=0)
 
 
+async def test_a_page_of_a_report_ends_when_its_time_is_up(store, monkeypatch):
+    await store.insert(ndjson([row(id) for id in "abc"]))
+    monkeypatch.setattr("scheduler.store.reads.REPORT_MILLISECONDS", 0)
+    pages = [[line.monitor_id for line in lines] async for lines in report_pages(store, 0, NOW + 1)]
+    assert pages == [["a"], ["b"], ["c"]]
+
+
 async def test_the_benchmark_builds_what_inserting_its_rows_would(tmp_path, sql):
     build(tmp_path / "rows.db", monitors=3, rows=2000)
     rows = [
@@ -201,4 +209,4 @@ async def test_the_benchmark_builds_what_inserting_its_rows_would(tmp_path, sql)
     ):
         assert await inserted.insert(ndjson(rows)) == (2007, 0)
         assert await built.monitor("m1", window) == await inserted.monitor("m1", window)
-        assert await built.report(0, window.end) == await inserted.report(0, window.end)
+        assert await whole_report(built, 0, window.end) == await whole_report(inserted, 0, window.end)

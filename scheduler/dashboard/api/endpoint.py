@@ -20,8 +20,6 @@ from common.web import json_response
 T = TypeVar("T")
 
 KEEP_ALIVE_SECONDS = 15
-_SLICE = 500
-"""Items of a long list that are encoded between two turns of the event loop."""
 
 
 class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -65,21 +63,7 @@ class Endpoint:
         result = await self.function(**arguments)
         if isinstance(result, AsyncIterator):
             return await _stream_events(request, result)
-        if isinstance(result, list) and len(result) > _SLICE:
-            return await _stream_list(request, result)
         return web.Response(status=204) if result is None else json_response(result)
-
-
-async def _stream_list(request: web.Request, items: list[object]) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "application/json"})
-    with suppress(ConnectionError):
-        await response.prepare(request)
-        for start in range(0, len(items), _SLICE):
-            inside = msgspec.json.encode(items[start : start + _SLICE])[1:-1]
-            await response.write((b"," if start else b"[") + inside)
-            await asyncio.sleep(0)
-        await response.write(b"]")
-    return response
 
 
 async def _stream_events(request: web.Request, events: AsyncIterator[object]) -> web.StreamResponse:

@@ -14,7 +14,7 @@ from scheduler.config.model import Monitor
 from scheduler.dashboard.api.endpoint import found
 from scheduler.dashboard.board import Board, State, state_of
 from scheduler.service import Scheduler
-from scheduler.store.history import MonitorHistory, ReportLine, Window
+from scheduler.store.history import MonitorHistory, ReportPage, Window
 
 Span = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
 SPANS: dict[Span, int] = {
@@ -94,6 +94,7 @@ class ReportQuery(Struct, rename="camel"):
     start: Time = field(name="from")
     end: Time = field(name="to")
     by_region: bool = False
+    after: str = ""
 
 
 class MonitorsApi:
@@ -145,9 +146,14 @@ class MonitorsApi:
             before=query.before,
         )
 
-    async def get_report(self, query: ReportQuery) -> list[ReportLine]:
-        """Uptime and latency percentiles of every monitor, from `from` up to but excluding `to`."""
-        return await self._scheduler.history.report(query.start, query.end, by_region=query.by_region)
+    async def get_report(self, query: ReportQuery) -> ReportPage:
+        """Uptime and latency percentiles of every monitor, from `from` up to but excluding `to`.
+
+        Give each page's `next` as `after`, until it is null. Pages vary in length, and may be empty.
+        """
+        return await self._scheduler.history.report(
+            query.start, query.end, by_region=query.by_region, after=query.after
+        )
 
     def _find(self, id: str) -> Monitor:
         return found(self._scheduler.config.monitors.get(id), "monitor")
