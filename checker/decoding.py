@@ -1,12 +1,15 @@
 """Turns a body as it was sent into text."""
 
-import io
 import re
 import zlib
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from checker.probes.bodies import MAX_BODY_BYTES, MIB, OPENING_BYTES
 
+_MAX_MEMBERS = 1000
+_PIECE_BYTES = 64 * 1024
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
 
 
@@ -62,14 +65,33 @@ def _deflate(data: bytes, limit: int) -> tuple[bytes, bool]:
         return _inflate(data, limit, -zlib.MAX_WBITS)
 
 
-def _gzip(data: bytes, limit: int) -> tuple[bytes, bool]:
-    import gzip
+def _members(
+    data: bytes, limit: int, magic: bytes, begin: Callable[[], Any], *, bounded: bool
+) -> tuple[bytes, bool]:
+    """Streams laid end to end, fed in pieces because each copies the input that it leaves.
 
+    `bounded` says that the output is known to be within the limit.
+    """
+    output, at = bytearray(), 0
+    for _ in range(_MAX_MEMBERS):
+        stream = begin()
+        while not stream.eof:
+            if at == len(data) or len(output) >= limit:
+                return bytes(output), False
+            piece = data[at : at + _PIECE_BYTES]
+            output += stream.decompress(piece) if bounded else stream.decompress(piece, limit - len(output))
+            at += len(piece) - len(stream.unused_data)
+        if at == len(data) or not data.startswith(magic, at):
+            return bytes(output), True
+    raise Undecodable(f"the body cannot be decoded: it is compressed in more than {_MAX_MEMBERS:,} parts")
+
+
+def _gzip(data: bytes, limit: int) -> tuple[bytes, bool]:
     try:
-        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit), True
-    except EOFError:
-        return _inflate(data, limit, zlib.MAX_WBITS | 16)[0], False
-    except (OSError, zlib.error) as error:
+        return _members(
+            data, limit, b"\x1f\x8b", partial(zlib.decompressobj, zlib.MAX_WBITS | 16), bounded=False
+        )
+    except zlib.error as error:
         raise ValueError from error
 
 
@@ -92,14 +114,9 @@ def _zstd(data: bytes, limit: int) -> tuple[bytes, bool]:
         if len(output) >= limit:
             return output, False
         # Only the other interface tells whether a frame ended, and it is safe now that the size is known.
-        for _ in range(1000):
-            frame = decompressor.decompressobj()
-            frame.decompress(data)
-            if not frame.eof or not (data := frame.unused_data):
-                break
+        return _members(data, limit, b"", decompressor.decompressobj, bounded=True)
     except zstandard.ZstdError as error:
         raise ValueError from error
-    return output, frame.eof
 
 
 _DECODERS: dict[str, Callable[[bytes, int], tuple[bytes, bool]]] = {

@@ -133,3 +133,16 @@ def test_past_the_shared_budget_large_bodies_take_turns(checker_with, serve, mon
 def test_a_thousand_endless_bodies_at_once():
     for result in endless_bodies.measure().values():
         assert result["peak_mib"] < 300
+
+
+@pytest.mark.parametrize("tail", [b"\r\n", bytes(3_000_000)], ids=["line break", "padding"])
+def test_bytes_after_a_gzip_stream_are_ignored(check, serve, tail):
+    url = serve(response(body=gzip.compress(b"fine") + tail, headers={"Content-Encoding": "gzip"})).url()
+    assert check(url, ("textBody", "eq", "fine")).message is None
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "zstd"])
+def test_a_stream_of_countless_members_is_given_up(check, serve, encoding):
+    body = ENCODED[encoding](b"") * 50_000
+    url = serve(response(body=body, headers={"Content-Encoding": encoding})).url()
+    assert "more than 1,000 parts" in check(url, NO_ERROR).message
