@@ -77,7 +77,7 @@ class Evidence:
         actual, problem = None, "there is none"
         try:
             values = self._values(assertion)
-        except (_Unknowable, Undecodable) as error:
+        except _Unknowable as error:
             passed, problem = False, str(error)
         else:
             passed = _holds(assertion, values)
@@ -112,7 +112,7 @@ class Evidence:
             case "header":
                 return [value for name, value in found.headers or () if name == assertion.key.lower()]
             case "textBody":
-                return [self._body]
+                return [_known(self._body)]
             case "dnsRecord":
                 return (found.records or {}).get(assertion.key, [])
             case "certificateDays":
@@ -121,22 +121,35 @@ class Evidence:
                 return [(found.certificate.expires - self._now) // DAY]
             case "jsonBody":
                 try:
-                    values = select(assertion.key or "$", self._json)
+                    values = select(assertion.key or "$", _known(self._json))
                 except ValueError as error:
                     raise _Unknowable(str(error)) from None
                 if not values and assertion.compare != "empty":
                     raise _Unknowable("that path is missing from the body")
                 return values
 
+    # These two give their error as a value, so that it is cached too.
     @cached_property
-    def _body(self) -> str:
+    def _body(self) -> str | _Unknowable:
         if self._found.body is None:
-            raise _Unknowable(f"the body is over the limit of {MAX_BODY_BYTES // MIB} MiB")
-        return decode(self._found.body, self._found.headers or [])
+            return _Unknowable(f"the body is over the limit of {MAX_BODY_BYTES // MIB} MiB")
+        try:
+            return decode(self._found.body, self._found.headers or [])
+        except Undecodable as error:
+            return _Unknowable(str(error))
 
     @cached_property
     def _json(self) -> Any:
-        return parse_json(self._body)
+        try:
+            return parse_json(_known(self._body))
+        except ValueError as error:
+            return _Unknowable(str(error))
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, _Unknowable):
+        raise _Unknowable(*value.args)  # A new one, or its traceback would keep the body in a cycle.
+    return value
 
 
 def hide_cookie(header: str) -> str:

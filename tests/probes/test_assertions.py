@@ -1,7 +1,9 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 
+from checker import assertions
 from checker.judge import judge
 from checker.probes.base import Measurement, Refused
 from common.spec import Assertion, HttpRequest, Spec
@@ -130,3 +132,13 @@ def test_a_bad_expression_is_refused_before_anything_is_sent(check, serve, rule)
     with pytest.raises(Refused, match="an assertion cannot be used"):
         check(target.url(), rule)
     assert target.requests == []
+
+
+@pytest.mark.parametrize("body", [b"not JSON", None])
+def test_a_bad_body_is_worked_on_once_for_all_rules(check, serve, monkeypatch, body):
+    name = "parse_json" if body else "decode"
+    spy = Mock(wraps=getattr(assertions, name))
+    monkeypatch.setattr(assertions, name, spy)
+    url = serve(response(body=body or b"plain", headers={} if body else {"Content-Encoding": "gzip"})).url()
+    row = check(url, *[("jsonBody", "eq", "1", "$.a")] * 3)
+    assert (row.message.count("but the body"), spy.call_count) == (3, 1)
