@@ -18,6 +18,9 @@ MAX_MATCHES = 100_000
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,100}(?:\.[0-9]{0,100})?|\.[0-9]{1,100})(?:[eE][+-]?[0-9]{1,4})?")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+_LONE_SURROGATE = re.compile(
+    rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]\w\w)"
+)
 _TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep"
 
 
@@ -94,6 +97,9 @@ def parse_json(text: str) -> Any:
     marks = b"".join(marks.replace(b'""', b"").split(b'"', 2 * MAX_JSON_VALUES)[::2])
     if len(marks) - marks.count(b"]") > MAX_JSON_VALUES:
         raise ValueError(f"the JSON holds more than {MAX_JSON_VALUES:,} values")
+    if b"\\" in data and _LONE_SURROGATE.search(data):
+        # JavaScript writes one when it cuts a string inside an emoji. JSON allows it, and msgspec does not.
+        data = _LONE_SURROGATE.sub(rb"\\ufffd", data.replace(b"\\\\", b"\\u005c"))
     try:
         document = msgspec.json.decode(data)
     except RecursionError:

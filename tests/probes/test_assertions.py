@@ -142,3 +142,12 @@ def test_a_bad_body_is_worked_on_once_for_all_rules(check, serve, monkeypatch, b
     url = serve(response(body=body or b"plain", headers={} if body else {"Content-Encoding": "gzip"})).url()
     row = check(url, *[("jsonBody", "eq", "1", "$.a")] * 3)
     assert (row.message.count("but the body"), spy.call_count) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [(r"a\ud83d", "a\ufffd"), (r"\uDE00\ud83d\ude00", "\ufffd\U0001f600"), (r"\\ud83d", r"\ud83d")],
+)
+def test_json_with_half_an_emoji_is_still_json(check, serve, written, meant):
+    url = serve(response(body=f'{{"text": "{written}"}}')).url()
+    assert check(url, ("jsonBody", "eq", meant, "$.text")).message is None
