@@ -32,7 +32,7 @@ def refusal(address: str, allow_private: AllowPrivate, redirected_from: str | No
 
 def _destination(address: str) -> IPv4Address | IPv6Address:
     """Where packets end up: several kinds of IPv6 address only wrap an IPv4 one."""
-    ip = ip_address(address)
+    ip = ip_address(address.partition("%")[0])
     if isinstance(ip, IPv4Address):
         return ip
     if ip in _NAT64:

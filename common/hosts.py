@@ -14,6 +14,7 @@ _URL = re.compile(
 _NAME = re.compile(r"(?:[a-z0-9_*-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _NUMERIC = re.compile(r"[0-9][0-9a-fx.]*")
 _SERVER = re.compile(r"\[(.+)\](?::([0-9]{1,5}))?|([^:]+):([0-9]{1,5})|(.+)")
+_ZONE = re.compile(r"[A-Za-z0-9_.-]{1,15}")
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -86,7 +87,8 @@ def parse_server(text: str) -> tuple[str, int]:
     host, port = [*filter(None, match.groups()), "53"][:2] if match else ("", "53")
     address, percent, zone = host.partition("%")
     literal = ip_literal(address)
-    if literal is None or not 0 < int(port) < 65536:
+    bad_zone = percent and not (":" in address and _ZONE.fullmatch(zone))
+    if literal is None or bad_zone or not 0 < int(port) < 65536:
         raise ValueError(
             "a resolver must be an IP address with an optional port, like 192.0.2.1 or [::1]:5353"
         )

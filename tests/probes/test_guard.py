@@ -75,3 +75,13 @@ def test_a_monitors_resolver_is_judged_but_the_checkers_own_is_not(checker_with,
     assert not check(DnsRequest("a.test")).error
     with pytest.raises(Refused):
         check(DnsRequest("a.test", resolver=stub.address))
+
+
+def test_a_zone_does_not_disguise_an_address():
+    assert "never checked" in refusal("fd00:ec2::254%eth0", True)
+
+
+@pytest.mark.parametrize("resolver", ["127.0.0.1%lo", "::1%", "::1%a%b", "::1%a/b"])
+def test_a_zone_that_the_guard_cannot_read_is_invalid(resolver):
+    with pytest.raises(ValueError, match="a resolver must be an IP address"):
+        DnsRequest("a.test", resolver=resolver)
