@@ -141,6 +141,8 @@ def read_assertion(section: Section) -> spec.Assertion | None:
     target = str(written) if type(written) is Null else section.secret("target")
     if compare not in (None, "empty", "not_empty") and written is None and report.count == before:
         section.problem("target", "is required")
+    elif compare in ("contains", "not_contains", "matches") and type(written) is Null and not written:
+        section.problem("target", "is blank; quote a value that starts with #")
     key_name = "path" if "path" in section.node else "key"
     key = section.get(key_name, _record_type if kind == "dnsRecord" else str.strip, "")
     if "path" in section.node and (kind not in (None, "jsonBody") or "key" in section.node):

@@ -291,3 +291,17 @@ def test_any_value_anywhere_gives_problems_or_specs_that_checkers_accept(read, r
     with contextlib.suppress(InvalidConfig):
         for monitor in read(yaml.dump(document, Dumper=yaml.CSafeDumper).encode()).monitors.values():
             assert decode_spec(encode_spec(monitor.spec)) == monitor.spec
+
+
+@pytest.mark.parametrize("target", ["", "#1 shop"])
+def test_a_target_that_yaml_reads_as_nothing_is_not_a_rule_that_always_holds(problems, target):
+    (problem,) = problems(f"""
+        monitors:
+          a:
+            {WEB}
+            assertions:
+              - kind: textBody
+                compare: contains
+                target: {target}
+        """)
+    assert problem.startswith("7: monitors.a.assertions[0].target: is blank")
