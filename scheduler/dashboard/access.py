@@ -86,8 +86,11 @@ class Gate:
 
 
 async def read_form(request: web.Request) -> dict[str, list[str]]:
-    """Unlike `request.post`, this takes no uploads, and a body of any other kind is simply no form."""
+    """Unlike `request.post`, this takes no uploads, and a body of any other kind is simply no form.
+
+    Our pages send UTF-8. A stranger's `charset` could name any of Python's codecs, however slow.
+    """
     try:
-        return parse_qs(await request.text(), max_num_fields=MAX_FORM_FIELDS)
-    except (ValueError, LookupError):
+        return parse_qs((await request.read()).decode(), max_num_fields=MAX_FORM_FIELDS)
+    except ValueError:
         return {}

@@ -184,3 +184,10 @@ async def test_pages_errors_and_redirects_all_carry_the_security_headers(site):
         assert "unsafe" not in headers["content-security-policy"]
         assert (headers["x-content-type-options"], headers["referrer-policy"]) == ("nosniff", "no-referrer")
         assert (headers["cache-control"] == "no-store") == (path != "/status")
+
+
+async def test_a_form_is_read_as_utf_8_whatever_charset_it_claims(site):
+    headers = {"Content-Type": "application/x-www-form-urlencoded; charset=unicode_escape"}
+    assert (await site.visitor.post("/login", content=rb"token=\ud800", headers=headers)).status_code == 401
+    headers = {"Content-Type": "application/x-www-form-urlencoded; charset=punycode"}
+    assert (await site.visitor.post("/login", content=f"token={TOKEN}", headers=headers)).status_code == 303
