@@ -186,3 +186,10 @@ async def test_the_overview_counts_many_regions_and_names_a_lone_one(tmp_path):
         await site.scheduler.absorb([Verdict("m", r, now, outcome, now) for r, outcome in outcomes.items()])
         await site.log_in()
         assert "b failed 3 passed" in await text_of(site, "/")
+
+
+async def test_a_new_check_is_not_offered_an_address_with_its_secret_hidden(site):
+    await site.log_in()
+    for monitor, offered in (("shop", True), ("payroll", False)):
+        id = (await site.api.post("/checks", json={"monitorId": monitor})).json()["id"]
+        assert ("/check?target=" in (await site.visitor.get(f"/checks/{id}")).text) == offered
