@@ -40,7 +40,7 @@ T = TypeVar("T")
 PAGE_LIFETIME = MINUTE
 UPTIME_LIFETIME = 10 * MINUTE
 UPTIME_QUERIES_A_DAY = 500
-"""Anyone can ask for a public monitor's uptime, so it gets no more than half the free plan's queries."""
+"""Every page and search of the overview asks for uptime, so it gets at most half the free plan's queries."""
 REPORT_LINES = 25_000
 """Each page of a report is a query, so pages are large."""
 _ID_LIST_BYTES = 7000

@@ -37,22 +37,20 @@ async def test_reloads_share_one_query_until_it_is_old(remote, tinybird, append,
     assert (await ask(remote), len(tinybird.queries)) == (2, 2)
 
 
-async def test_a_badge_reuses_the_status_pages_query(remote, tinybird, append):
+async def test_a_search_reuses_the_query_of_the_whole_page(remote, tinybird, append):
     await append([row()])
     await remote.uptime(["api", "shop", "mail"], WINDOW)
     assert (await checks_in_bars(remote), len(tinybird.queries)) == (1, 1)
 
 
-async def test_visitors_who_spend_the_ration_leave_old_bars_and_the_other_pages(
-    remote, tinybird, append, clock
-):
+async def test_a_spent_ration_leaves_old_bars_and_the_other_pages(remote, tinybird, append, clock):
     await append([row()])
     await checks_in_bars(remote)
     await append([row(region="iad")])
     clock.now += UPTIME_LIFETIME
     for n in range(200):
         with suppress(Unavailable):
-            await remote.uptime([f"badge{n}"], WINDOW)
+            await remote.uptime([f"other{n}"], WINDOW)
     assert len(tinybird.queries) == 51
     with pytest.raises(Unavailable, match="share of the daily queries"):
         await remote.uptime(["new"], WINDOW)
