@@ -27,7 +27,7 @@ class TimedOut(Exception):
 
 
 class NoRoute(Failure):
-    """The checker has no route to an address. That says nothing about the target, which may have other addresses."""
+    """The checker cannot reach an address. That says nothing about the target, which may have others."""
 
 
 def blame(error: OSError, doing: str) -> Exception:

@@ -71,7 +71,7 @@ class Resolver:
         raise Failure(f"{host} does not exist (NXDOMAIN)")
 
     async def rule_out(self, asked: list[Endpoint], error: Failure | TimedOut) -> None:
-        """Returns only if a failed lookup was not the fault of our own servers, which were asked in this order."""
+        """Returns only if a failed lookup was not the fault of our own servers, `asked` in this order."""
         working = await first_working(asked)
         if working is None:
             raise Refused(
