@@ -1,7 +1,8 @@
 """What to send on each hop of a redirect chain."""
 
+import re
 from base64 import b64encode
-from urllib.parse import unquote_to_bytes, urljoin
+from urllib.parse import quote, unquote_to_bytes
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ REDIRECTS = {301, 302, 303, 307, 308}
 MAX_REDIRECTS = 10
 _DEFAULT_HEADERS = {"user-agent": b"User-Agent: farcheck", "accept-encoding": b"Accept-Encoding: gzip"}
 _DEFAULT_LINES = list(_DEFAULT_HEADERS.values())
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
 _ABOUT_THE_BODY = {"content-type", "content-length", "content-encoding", "transfer-encoding"}
 
 
@@ -67,8 +69,7 @@ def first_hop(request: HttpRequest) -> Hop:
 
 def next_hop(first: Hop, previous: Hop, status: int, location: str) -> Hop:
     try:
-        absolute = location.lower().startswith(("http://", "https://"))
-        url = parse_url(location if absolute else urljoin(previous.address_as(previous.url.host), location))
+        url = _resolve(previous.url, location)
     except ValueError as error:
         raise Failure(f"a redirect cannot be followed: {error}") from None
     method, body, headers, tls = previous.method, previous.body, first.headers, first.tls
@@ -85,6 +86,30 @@ def next_hop(first: Hop, previous: Hop, status: int, location: str) -> Hop:
         headers = tuple(header for header in headers if header[0].lower() in HARMLESS_HEADERS - {"host"})
         tls = tls and replace(tls, client_cert="", client_key="", server_name="")
     return Hop(url, method, headers, body, tls)
+
+
+def _resolve(base: Url, location: str) -> Url:
+    """By RFC 3986. `urljoin` would drop empty segments, and keep `..` in an absolute URL."""
+    location = location.partition("#")[0]
+    if not location.isprintable():
+        location = "".join(c if c.isprintable() else quote(c, errors="surrogateescape") for c in location)
+    if location.startswith("//"):
+        location = f"{base.scheme}:{location}"
+    elif not _SCHEME.match(location):
+        path = base.path.partition("?")[0]
+        kept = {"": base.path, "?": path, "/": ""}.get(location[:1], path[: path.rfind("/") + 1])
+        location = f"{base.scheme}://{with_port(base.host, base.port)}{kept}{location}"
+    url = parse_url(location)
+    path, mark, query = url.path.partition("?")
+    segments: list[str] = []
+    for segment in path.split("/")[1:]:
+        if segment == "..":
+            del segments[-1:]
+        elif segment != ".":
+            segments.append(segment)
+    if path.endswith(("/.", "/..")):
+        segments.append("")
+    return url._replace(path=f"/{'/'.join(segments)}{mark}{query}")
 
 
 def _is_same_site(first: Url, url: Url) -> bool:

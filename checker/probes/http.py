@@ -70,12 +70,8 @@ class HttpProbe:
             if hop.url.scheme == "https":
                 await shake_hands(session, wire, found, name)
             status, headers = await _read_head(session, wire, found, name)
-            if (
-                status in REDIRECTS
-                and request.follow_redirects
-                and (location := dict(headers).get("location"))
-            ):
-                return status, location
+            if status in REDIRECTS and request.follow_redirects and dict(headers).get("location"):
+                return status, _location(session.lines)
             if session.chunks:
                 watch.require_certain_if_slow()
             found.status_code, found.headers, found.latency_us = status, headers, watch.spent // 1000
@@ -171,6 +167,12 @@ def _parse(lines: list[bytes], found: Measurement) -> list[tuple[str, str]]:
         if name == "set-cookie":
             found.cookies += (value.partition(";")[0].split("=", 1)[-1].strip(' "'),)
     return headers
+
+
+def _location(lines: list[bytes]) -> str:
+    """With the bytes that are not UTF-8 kept, because the server expects them back."""
+    fields = _FIELD.findall(b"".join(lines).decode(errors="surrogateescape"))
+    return [str(value).rstrip(" \t") for name, value in fields if name.lower() == "location"][-1]
 
 
 def _no_response(result: tuple[int, str], name: str, doing: str) -> Exception:

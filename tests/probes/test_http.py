@@ -224,3 +224,26 @@ def test_an_upgrade_is_a_final_response(check, serve):
 
     request = HttpRequest(serve(upgrade).url(), headers=(("Connection", "Upgrade"), ("Upgrade", "websocket")))
     assert check(request, ("statusCode", "eq", "101")).message is None
+
+
+@pytest.mark.parametrize(
+    ("location", "path"),
+    [
+        (b"/caf\xe9", "/caf%E9"),
+        ("/caf\xe9\xa0x".encode(), "/caf%C3%A9%C2%A0x"),
+        (b"c//d", "/a/c//d"),
+        (b"/c;", "/c;"),
+        (b"?q=/../#top", "/a/b?q=/../"),
+        (b"../../c/.", "/c/"),
+        (b"//HOST/c", "/c"),
+        (b"http://HOST/x/../c", "/c"),
+    ],
+)
+def test_a_location_is_resolved_as_a_browser_would(check, serve, location, path):
+    def answer(request):
+        head = b"HTTP/1.1 302 X\r\nLocation: " + location.replace(b"HOST", request.headers["Host"].encode())
+        return head + b"\r\nContent-Length: 0\r\n\r\n" if request.path == "/a/b?x=/y" else response()
+
+    target = serve(answer)
+    assert check(target.url("/a/b?x=/y")).message is None
+    assert target.requests[-1].path == path
