@@ -23,7 +23,7 @@ _SHORTEST = 4
 _DISTINCTIVE = 6
 """A shorter value is hidden only as a whole word."""
 _COMMON = frozenset({"true", "false", "null", "none", "http", "https"})
-_MAX_PIECES = 200
+MAX_PIECES = 200
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]*")
 _BODY_VALUE = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?|=([^&"]+)')
 _ESCAPE = re.compile(r"%[0-9A-F]{2}")
@@ -33,7 +33,7 @@ _CREDENTIALS = re.compile(r"^(\w+://)[^/?#]*@")
 class Redactor:
     def __init__(self, spec: Spec, cookies: Iterable[str] = ()) -> None:
         self._labels: dict[str, str] = {}
-        for value in islice(cookies, _MAX_PIECES):
+        for value in cookies:
             if len(value) >= _DISTINCTIVE:
                 self._add(value, HIDDEN)
         for value in _request_secrets(spec):
@@ -143,7 +143,7 @@ def _request_secrets(spec: Spec) -> Iterator[str]:
 def _body_secrets(body: str) -> Iterator[str]:
     """The body, and the values in it if it is JSON or a form, since an echo may be laid out anew."""
     yield body
-    for match in islice(_BODY_VALUE.finditer(body[:65536]), _MAX_PIECES):
+    for match in islice(_BODY_VALUE.finditer(body[:65536]), MAX_PIECES):
         quoted, is_key, form_value = match.groups()
         value = unquote_plus(form_value) if form_value else quoted
         if not is_key and len(value) >= _DISTINCTIVE:

@@ -12,6 +12,7 @@ from checker.probes.network import Network
 from checker.probes.stopwatch import Stopwatch
 from checker.probes.tls import explain, shake_hands
 from checker.probes.wire import GULP, SIP, Wire
+from common.redact import MAX_PIECES
 from common.spec import HttpRequest, Spec
 
 MAX_HEADER_BYTES = 64 * 1024
@@ -164,7 +165,7 @@ def _parse(lines: list[bytes], found: Measurement) -> list[tuple[str, str]]:
     fields = _FIELD.findall(b"".join(lines).decode(errors="replace"))
     headers = [(name.lower(), value.rstrip()) for name, value in fields]
     for name, value in headers:
-        if name == "set-cookie":
+        if name == "set-cookie" and len(found.cookies) < MAX_PIECES:
             found.cookies += (value.partition(";")[0].split("=", 1)[-1].strip(' "'),)
     return headers
 

@@ -4,7 +4,8 @@ from base64 import b64encode
 
 import pytest
 
-from common.spec import HttpRequest
+from common.redact import MAX_PIECES
+from common.spec import HttpRequest, Spec
 from tests.support.targets import black_hole, response
 from tests.support.waiting import free_port
 
@@ -247,3 +248,9 @@ def test_a_location_is_resolved_as_a_browser_would(check, serve, location, path)
     target = serve(answer)
     assert check(target.url("/a/b?x=/y")).message is None
     assert target.requests[-1].path == path
+
+
+def test_a_flood_of_cookies_is_not_all_kept(check, serve):
+    url = serve(response(302, headers=[("Location", "/"), *[("Set-Cookie", "a")] * 1000])).url()
+    found = check.run(check.probes.probe(Spec("m", HttpRequest(url))))
+    assert (found.error, len(found.cookies)) == ("gave up after 10 redirects", MAX_PIECES)
