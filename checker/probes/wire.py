@@ -8,12 +8,15 @@ from functools import partial
 from time import monotonic_ns
 
 from checker.probes import kernel
+from checker.probes.base import Failure
 from checker.probes.race import Endpoint, Try, race
 from checker.probes.stopwatch import MS, Stopwatch
 
 SIP = 8 * 1024
 """A read has one stamp, that of its last packet. Small reads keep a body's stamps off the headers."""
 GULP = 64 * 1024
+_MAX_UNSENT = 4 * 1024 * 1024
+"""Far above any request. Only replies to a flood of HTTP/2 pings come to this."""
 _NEXT_ADDRESS_AFTER = 250 * MS  # RFC 8305
 
 
@@ -48,6 +51,8 @@ class Wire(Try):
             if awaited:
                 self.watch.resume()
             self._flush()
+        elif len(self._unsent) > _MAX_UNSENT:
+            raise Failure("the server keeps sending, but has stopped reading")
 
     def _flush(self) -> None:
         try:

@@ -9,7 +9,7 @@ from checker.probes.base import Refused
 from common.errors import BadInput
 from common.spec import HttpRequest, TcpRequest, Tls
 from tests.support.certificates import Authority
-from tests.support.targets import response
+from tests.support.targets import TcpTarget, response
 
 TWO_WEEKS = ("certificateDays", "gte", "14")
 
@@ -167,3 +167,15 @@ def test_an_http_2_server_that_asks_for_http_1_1(check, serve, ca):
 
     target.serve = decline_http_2
     assert (check(target.url()).message, offered) == (None, ["h2", "http/1.1"])
+
+
+def test_an_http_2_server_that_pings_and_never_reads_fills_no_memory(check, ca, start):
+    def flood(connection):
+        connection.sendall(b"\0\0\0\4\0\0\0\0\0")
+        while True:
+            connection.sendall((b"\0\0\x08\6\0\0\0\0\0" + bytes(8)) * 200)
+
+    context = ca.server_context()
+    context.set_alpn_protocols(["h2"])
+    row = check(f"https://127.0.0.1:{start(TcpTarget(flood, tls=context)).port}/", timeout=10_000)
+    assert row.message == "the server keeps sending, but has stopped reading"
