@@ -85,6 +85,8 @@ def _spans(text: str) -> Spans:
         start, end = map(_minutes, ends)
         if start == end:
             raise Refused("starts when it ends; for the whole day, write open")
+        if end < start < MINUTES_A_DAY // 2 and re.match(r"[1-9]\b", ends[1]):
+            raise Refused("would end the next morning; use the 24-hour clock, like 17:00 or 05:00")
         spans.append((start, end if end > start else end + MINUTES_A_DAY))
     return tuple(spans)
 

@@ -168,3 +168,14 @@ def test_a_wrong_calendar(problems, keys, message):
 def test_a_wrong_zone_gets_a_suggestion(problems, zone):
     [found] = problems(file_with("", zone))
     assert found.endswith("is not a time zone; did you mean Europe/Berlin?")
+
+
+@pytest.mark.parametrize("hours", ["9-5", "8:30-5:30"])
+def test_office_hours_on_the_12_hour_clock_are_not_a_night_shift(problems, hours):
+    (problem,) = problems(f"""
+        calendars:
+          office: {{timezone: UTC, hours: {{mon-fri: "{hours}"}}}}
+        monitors:
+          a: {{hours: office, request: {{url: "http://a.test/"}}}}
+        """)
+    assert "24-hour clock" in problem
