@@ -1,11 +1,10 @@
 """The dashboard under `farcheck up`: how fast it answers, and what using it does to the checks.
 
-python -m benchmarks.dashboard [--database PATH] [--rounds N]
+python -m benchmarks.dashboard [--rounds N]
 """
 
 import argparse
 import random
-import shutil
 import subprocess
 import sys
 import time
@@ -17,7 +16,8 @@ from tempfile import TemporaryDirectory
 import httpx
 import orjson
 
-from benchmarks import history, monitors
+from benchmarks import monitors
+from benchmarks.history import MONITORS, large_store
 from benchmarks.nginx import nginx
 from benchmarks.processes import percentile, running
 from common.clock import DAY, MINUTE, wall_clock
@@ -25,9 +25,8 @@ from common.spread import start_offset
 from tests.support.programs import environment
 from tests.support.waiting import free_port
 
-MONITORS = 10_000
 TARGET_MS = 200
-PAUSE_SECONDS = 0.1
+PAUSE_SECONDS = 0.05
 """Between two requests: far less than a person leaves."""
 FIRST_RUN_SECONDS = 55
 """`up` begins with one extra check of every monitor."""
@@ -75,13 +74,13 @@ class Visitor:
         self._client = client
         self._pick = random.Random(1)
 
-    def ask(self, label, path, method="GET", **options):
+    def ask(self, label, path, method="GET", pause=PAUSE_SECONDS, **options):
         began = time.perf_counter()
         response = self._client.request(method, path, **options)
         self.times[label].append((time.perf_counter() - began) * 1000)
         assert response.is_success or path == "/login", (path, response.status_code)
         assert b"History is unavailable" not in response.content
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(pause)
         return response
 
     def tour(self):
@@ -93,8 +92,14 @@ class Visitor:
             self.ask(label, path, headers={"X-Live": "1"} if live else {})
 
     def report(self):
-        now = wall_clock()
-        self.ask("/api/report, every monitor, 30 days", f"/api/report?from={now - 30 * DAY}&to={now}")
+        """Every page, one straight after another, as `farcheck report` asks for them."""
+        began, lines, pages = wall_clock(), 0, 0
+        query = {"from": began - 30 * DAY, "to": began, "after": ""}
+        while query["after"] is not None:
+            page = self.ask("/api/report, 30 days, a page", "/api/report", pause=0, params=query).json()
+            query["after"], lines, pages = page["next"], lines + len(page["lines"]), pages + 1
+        assert lines == MONITORS, lines
+        return {"monitors": lines, "pages": pages, "ms": wall_clock() - began}
 
 
 def checks_during(rows, spells):
@@ -111,24 +116,19 @@ def checks_during(rows, spells):
     return figures
 
 
-def measure(database=None, rounds=21):
-    """`database` is a store from `benchmarks.history.build`. It is copied, and never opened.
-
-    With fewer than 21 rounds the p95 is the worst time, which is that of the first, cold request.
-    """
+def measure(rounds=21):
+    """With fewer than 21 rounds the p95 is the worst time, which is that of the first, cold request."""
     spells = defaultdict(list)
 
     def spell(name, act):
         began = wall_clock()
-        act()
+        result = act()
         spells[name].append((began, wall_clock()))
+        return result
 
     with TemporaryDirectory() as name, nginx(locations="location /down { return 503; }") as site:
         folder = Path(name)
-        if database:
-            shutil.copyfile(database, folder / "rows.db")
-        else:
-            history.build(folder / "rows.db", MONITORS)
+        (folder / "rows.db").symlink_to(large_store())
         with up(folder, site) as client:
             time.sleep(FIRST_RUN_SECONDS)
             visitor = Visitor(client)
@@ -136,7 +136,7 @@ def measure(database=None, rounds=21):
             for _ in range(rounds):
                 spell("unused", lambda: time.sleep(len(PATHS) * PAUSE_SECONDS))
                 spell("in use", visitor.tour)
-            spell("reporting", visitor.report)
+            report = spell("reporting", visitor.report)
             time.sleep(5)
         rows = [orjson.loads(line) for line in (folder / "rows.ndjson").read_bytes().splitlines()]
     return {
@@ -144,6 +144,7 @@ def measure(database=None, rounds=21):
             label: {"p50": percentile(times, 0.5), "p95": percentile(times, 0.95), "worst": max(times)}
             for label, times in visitor.times.items()
         },
+        "whole report": report,
         "checks": {name: checks_during(rows, times) for name, times in spells.items()},
     }
 
@@ -153,6 +154,11 @@ def show(figures):
     for label, times in figures["answers"].items():
         verdict = "" if times["p95"] <= TARGET_MS else f"  over {TARGET_MS}"
         print(f"{label:<42}{times['p50']:>9.1f}{times['p95']:>9.1f}{times['worst']:>9.1f}{verdict}")
+    print(
+        "The whole report: {monitors:,} monitors in {pages} pages, {ms:,} ms".format(
+            **figures["whole report"]
+        )
+    )
     print(f"\n{'dashboard':<12}" + "".join(f"{name:>13}" for name in figures["checks"]["unused"]))
     for name, values in figures["checks"].items():
         print(f"{name:<12}" + "".join(f"{value:>13g}" for value in values.values()))
@@ -160,6 +166,5 @@ def show(figures):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--database", type=Path)
     parser.add_argument("--rounds", type=int, default=21)
     show(measure(**vars(parser.parse_args())))

@@ -1,11 +1,13 @@
 """The SQLite store: how fast it takes rows, and how fast it answers pages.
 
-python -m benchmarks.history [--rows N] [--database PATH]
+python -m benchmarks.history [--ingest-rows N]
 """
 
 import argparse
 import asyncio
+import os
 import random
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -21,7 +23,13 @@ from common.results import Row, check_id
 from scheduler.store import samples, writes
 from scheduler.store.history import Window
 from scheduler.store.sqlite import RAW_DAYS, SqliteStore
+from tests.support.reports import report_pages
 
+MONITORS = 10_000
+ROWS = 10_000_000
+LARGE_STORE = Path("build/bench/rows.db")
+FRESH_FOR = 3 * HOUR
+"""Pages show the time up to now, so an older store would give them less to read."""
 REGIONS = ("ams", "iad", "syd")
 SHARES = {"latency": 100, "dns": 5, "connect": 15, "tls": 30, "ttfb": 50, "transfer": 2}
 """Each duration, as a percentage of the latency."""
@@ -62,7 +70,7 @@ def realistic_row(monitor, region, at, latency_us):
     )
 
 
-def batches(rows, monitors=10_000, size=4000):
+def batches(rows, monitors=MONITORS, size=4000):
     """NDJSON bodies as checkers send them: minute by minute, one region each, monitors in hashed order."""
     ids = random.Random(1).sample([f"m{n}" for n in range(monitors)], monitors)
     minutes = -(-rows // (monitors * len(REGIONS)))
@@ -77,7 +85,39 @@ def batches(rows, monitors=10_000, size=4000):
                 )
 
 
-def build(path, monitors=10_000, rows=10_000_000, regions=REGIONS):
+def large_store():
+    """The one large store, which benchmarks share and may add to.
+
+    It is copied from $BENCH_DATABASE, which is only read, or else built. Either is done once.
+    """
+    source, ends = os.environ.get("BENCH_DATABASE"), _end_of(LARGE_STORE)
+    if source and not _end_of(Path(source)):
+        raise SystemExit(f"BENCH_DATABASE must be a closed store of {ROWS:,} rows, as {LARGE_STORE} is")
+    if ends == _end_of(Path(source)) if source else wall_clock() - ends < FRESH_FOR:
+        return LARGE_STORE.resolve()
+    LARGE_STORE.parent.mkdir(parents=True, exist_ok=True)
+    for old in LARGE_STORE.parent.glob(f"{LARGE_STORE.name}*"):
+        old.unlink()
+    print(f"{'Copying' if source else 'Building'} {ROWS:,} rows into {LARGE_STORE}", flush=True)
+    unfinished = LARGE_STORE.with_name(f"{LARGE_STORE.name}.part")
+    if source:
+        shutil.copyfile(source, unfinished)
+    else:
+        build(unfinished, MONITORS, ROWS)
+    os.sync()  # or the disk would still be busy with it while pages are timed
+    return unfinished.rename(LARGE_STORE).resolve()
+
+
+def _end_of(path):
+    """When the store's built rows end, whatever was added since. 0 if it is missing or too small."""
+    if not path.exists():
+        return 0
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as db:
+        found = db.execute("SELECT cronTimestamp FROM rows WHERE rowid = ?", (ROWS,)).fetchone()
+    return found[0] if found else 0
+
+
+def build(path, monitors, rows, regions=REGIONS):
     """A store of monitors m0, m1, ..., with at least `rows` whole rows that end now and have not expired.
 
     It is filled directly, several times faster than through `insert`.
@@ -203,10 +243,12 @@ async def queries(path, label, monitors, repeats=20):
     for name, ask, span in cases:
         times = [await _ms(ask(Window.last(spans[span], now))) for _ in range(repeats)]
         figures[f"{label}: {name} {span}, p95 ms"] = np.percentile(times, 95)
-    figures[f"{label}: report 90 d, ms"] = await _ms(store.report(now - 90 * DAY, now))
-    figures[f"{label}: report 90 d by region, ms"] = await _ms(
-        store.report(now - 90 * DAY, now, by_region=True)
-    )
+    for name, by_region in (("report 90 d", False), ("report 90 d by region", True)):
+        marks = [time.perf_counter()]
+        marks += [time.perf_counter() async for _ in report_pages(store, now - 90 * DAY, now, by_region)]
+        figures[f"{label}: {name}, a page, p95 ms"] = np.percentile(np.diff(marks), 95) * 1000
+        figures[f"{label}: {name}, pages"] = len(marks) - 1
+        figures[f"{label}: {name}, whole, ms"] = (marks[-1] - marks[0]) * 1000
     store.close()
     return figures
 
@@ -217,15 +259,11 @@ async def _ms(answer):
     return (time.perf_counter() - start) * 1000
 
 
-def measure(rows=10_000_000, ingest_rows=300_000, database=None):
-    """`database` is a store of 10,000 monitors from `build`, which is made if it is not there, and kept."""
+def measure(ingest_rows=300_000):
     with tempfile.TemporaryDirectory() as folder:
         folder = Path(folder)
         figures = asyncio.run(ingest(folder / "ingest.db", ingest_rows))
-        wide = Path(database or folder / "wide.db")
-        if not wide.exists():
-            build(wide, rows=rows)
-        figures |= asyncio.run(queries(wide, "10,000 monitors", 10_000))
+        figures |= asyncio.run(queries(large_store(), f"{MONITORS:,} monitors", MONITORS))
         build_past(folder / "deep.db", 1, [f"r{n}" for n in range(27)], 30 * SECOND, 90)
         figures |= asyncio.run(queries(folder / "deep.db", "30 s, 27 regions, 90 days", 1))
         build_past(folder / "long.db", 100, REGIONS, 5 * MINUTE, 90)
@@ -235,8 +273,6 @@ def measure(rows=10_000_000, ingest_rows=300_000, database=None):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--ingest-rows", type=int, default=300_000)
-    parser.add_argument("--database", type=Path)
     for name, value in measure(**vars(parser.parse_args())).items():
-        print(f"{name:<60}{value:>12,.1f}")
+        print(f"{name:<68}{value:>12,.1f}")
