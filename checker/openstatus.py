@@ -4,7 +4,6 @@ Those clients write an unset field as null, zero or an empty string, and send fi
 here, such as `status`. So all three take the default, and unknown fields are ignored.
 """
 
-import base64
 from collections.abc import Callable
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -15,6 +14,7 @@ from msgspec import Meta, Struct
 from common import spec
 from common.clock import SECOND
 from common.errors import BadInput
+from common.openstatus import as_sent
 from common.packs import Header
 
 AD_HOC_ID = "ad-hoc"
@@ -135,17 +135,10 @@ def _telemetry(otel: _Otel | None) -> spec.Telemetry | None:
 def _http(check: _Check) -> spec.Request:
     if not check.url:
         raise ValueError("url is required")
-    method, headers, body, binary = (check.method or "GET").upper(), _pairs(check.headers), check.body, b""
-    content_type = next((value for name, value in headers if name.lower() == "content-type"), None)
-    if content_type is None and method == "POST":
-        headers += (("Content-Type", "application/json"),)
-    elif content_type == "application/octet-stream" and body and body.startswith("data:"):
-        try:
-            body, binary = "", base64.b64decode(body.partition(",")[2], validate=True)
-        except ValueError:
-            raise ValueError("body is a data URL, but not in valid base64") from None
+    method = (check.method or "GET").upper()
+    headers, body, binary = as_sent(method, _pairs(check.headers), check.body or "")
     follow = check.follow_redirects is not False
-    return spec.HttpRequest(check.url.strip(), method, headers, body or "", binary, follow)
+    return spec.HttpRequest(check.url.strip(), method, headers, body, binary, follow)
 
 
 def _uri(check: _Check) -> str:

@@ -5,12 +5,12 @@ from typing import Any, get_args
 
 from common import spec
 from common.expressions import compile_path, compile_pattern
+from common.openstatus import as_sent
 from scheduler.config import values
 from scheduler.config.section import Section
 from scheduler.config.tls import read_tls
 from scheduler.config.tree import Map, Null
 
-_DATA_URL = "data:"
 _port = values.whole(1, 65535)
 _version = values.choice("an IP version", ["4", "6"])
 _record_type = values.choice("a record type", get_args(spec.RecordType))
@@ -58,12 +58,8 @@ def _http(section: Section) -> dict[str, Any]:
 
 
 def _as_openstatus_sends(section: Section, fields: dict[str, Any]) -> None:
-    content_type = next((value for name, value in fields["headers"] if name.lower() == "content-type"), None)
-    if content_type is None and fields["method"] == "POST":
-        fields["headers"] += (("Content-Type", "application/json"),)
-    elif content_type == "application/octet-stream" and fields["body"].startswith(_DATA_URL):
-        decoded = section.get("body", lambda text: values.binary(text.partition(",")[2]), b"", "secret")
-        fields.update(body="", binary_body=decoded)
+    if sent := section.build(as_sent, fields["method"], fields["headers"], fields["body"]):
+        fields.update(headers=sent[0], body=sent[1], binary_body=sent[2] or fields["binary_body"])
 
 
 def _host(section: Section) -> str:
