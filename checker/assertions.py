@@ -162,7 +162,8 @@ def _holds(assertion: Assertion, values: list[Any]) -> bool:
     """Of several values, one must match; for a negation, none may; and all must be within a bound."""
     compare = assertion.compare
     if order := _ORDERS.get(compare):
-        bound, numbers = as_number(assertion.target), [as_number(_text(value)) for value in values]
+        bound = as_number(assertion.target)
+        numbers = [Decimal(value) if type(value) is int else as_number(_text(value)) for value in values]
         return bool(numbers) and all(n is not None and bound is not None and order(n, bound) for n in numbers)
     positive = _NEGATIONS.get(compare, compare)
     return any(_matches(assertion, positive, value) for value in values) == (positive == compare)

@@ -4,7 +4,8 @@ from typing import Any
 
 from checker.probes.base import Failure, Measurement, TimedOut
 from checker.probes.network import Network
-from checker.probes.queries import NXDOMAIN, ask, response_code
+from checker.probes.queries import AAAA, NXDOMAIN, A, ask, response_code
+from checker.probes.resolver import addresses_in
 from checker.probes.stopwatch import Stopwatch
 from common.hosts import ascii_host, parse_server
 from common.spec import DnsRequest, Spec
@@ -20,10 +21,9 @@ class DnsProbe:
         request = spec.request
         assert isinstance(request, DnsRequest)
         host = ascii_host(request.host)
-        types = list(dict.fromkeys([*request.records, *(each.key for each in spec.assertions)])) or [
-            "A",
-            "AAAA",
-        ]
+        types = list(
+            dict.fromkeys([*request.records, *(each.key for each in spec.assertions)] or ["A", "AAAA"])
+        )
         servers = self._network.resolver.servers
         if request.resolver:
             servers = [parse_server(request.resolver)]
@@ -48,6 +48,8 @@ class DnsProbe:
 
 
 def _records(answer: bytes, record_type: int) -> list[str]:
+    if record_type in (A, AAAA):
+        return sorted({each for each in addresses_in(answer) if (":" in each) == (record_type == AAAA)})
     import dns.exception
     import dns.message
 

@@ -62,7 +62,7 @@ class Resolver:
             except (Failure, TimedOut) as error:
                 await self.rule_out(servers, error)
                 raise
-            families = map(_addresses, answers)
+            families = map(addresses_in, answers)
             if addresses := [address for address in chain(*zip_longest(*families)) if address]:
                 return addresses[:_MAX_ADDRESSES]
             exists = exists or any(response_code(answer) != NXDOMAIN for answer in answers)
@@ -92,13 +92,13 @@ def _lines(path: Path) -> Iterator[list[str]]:
 
 def _grace(answer: bytes) -> int | None:
     """Many resolvers lose AAAA queries. But many checkers lack IPv6, so an A answer is worth a long wait."""
-    addresses = _addresses(answer)
+    addresses = addresses_in(answer)
     if not addresses:
         return None
     return 2000 * MS if ":" in addresses[0] else 50 * MS
 
 
-def _addresses(answer: bytes) -> list[str]:
+def addresses_in(answer: bytes) -> list[str]:
     """Every check of a name comes through here, and a full parse would cost more than its HTTP request."""
     addresses = []
     try:
