@@ -21,7 +21,7 @@ from common.spec import Tls
 
 _SPARE_SESSIONS = 128
 _READ_BYTES = 64 * 1024
-_OPTIONS: dict[int, int | str] = {
+OPTIONS: dict[int, int | str] = {
     pycurl.UNIX_SOCKET_PATH: "/relay",  # Never opened. It turns off libcurl's own name lookup.
     pycurl.PROXY: "",
     pycurl.NOSIGNAL: 1,
@@ -110,7 +110,7 @@ class Session:
         self._theirs: socket.SocketType | None = None
         self._count = array("i", [0])
         self.easy = easy = pycurl.Curl()
-        for option, value in _OPTIONS.items():
+        for option, value in OPTIONS.items():
             easy.setopt(option, value)
         easy.setopt(pycurl.CAINFO, engine.ca_file)
         easy.unsetopt(pycurl.CAPATH)  # With a folder to search, libcurl would not cache the store.
