@@ -1,7 +1,9 @@
 """History from the row store: whole days from their histograms, and the rest from samples."""
 
 from collections.abc import Sequence
+from itertools import product
 from sqlite3 import Connection
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -25,8 +27,23 @@ REPORT_MONITORS = 500
 REPORT_MILLISECONDS = 80
 """A page of a report ends at either limit, since one monitor may hold a thousand times another's history."""
 
+_BATCH_MONITORS = 25
+_BATCH_BYTES = 250_000
+"""Small histories are summed together, since numpy's cost for each call outweighs its work on one."""
 _HEADLINE = ("status", "latency")
 _IN_RANGE = "monitor = :monitor AND start >= :start AND start < :end"
+
+
+class _Stored(NamedTuple):
+    """What one monitor has in a window, and a little around it."""
+
+    days: list[tuple[Any, ...]]
+    """Each day's start, then a histogram for each measure."""
+    blocks: list[tuple[int, bytes]]
+
+    @property
+    def size(self) -> int:
+        return sum(len(row[-1]) for row in self.days + self.blocks)
 
 
 def region_numbers(db: Connection) -> dict[str, int]:
@@ -50,7 +67,7 @@ def recent_blocks(db: Connection, monitor: str, start: int, end: int) -> list[tu
 
 def monitor_history(db: Connection, monitor: str, window: Window, region: str | None) -> MonitorHistory:
     numbers = region_numbers(db)
-    counts = _load(db, monitor, window, MEASURES)
+    counts = _count([_load(db, monitor, window, MEASURES)], window, MEASURES)
     if region is not None:
         counts = {name: _only(c, c.region == numbers.get(region, 0)) for name, c in counts.items()}
     names, place = _regions_in(counts, numbers)
@@ -70,31 +87,46 @@ def uptime(db: Connection, monitor: str, window: Window) -> Uptime:
     for table, size in (("days", DAY), ("hours", HOUR)):
         if window.start % size == window.end % size == window.step % size == 0:
             return Uptime.of(_bars_from_tallies(db, monitor, window, table))
-    counts = _load(db, monitor, window, ["status"])
+    counts = _count([_load(db, monitor, window, ["status"])], window, ["status"])
     steps = summarise(counts, {"status": counts["status"].step}, len(window.starts))
     return Uptime.of([Tally(checks=s.checks, failed=s.failed, degraded=s.degraded) for s in steps])
 
 
 def report(db: Connection, after: str, window: Window, by_region: bool, clock: Clock) -> ReportPage:
+    """`window` has one step."""
     until, numbers = clock() + REPORT_MILLISECONDS, region_numbers(db)
     monitors = _monitors_after(db, after, REPORT_MONITORS + 1)
     lines: list[ReportLine] = []
-    for done, monitor in enumerate(monitors):
-        if done == REPORT_MONITORS or (done and clock() >= until):
-            return ReportPage(lines, monitors[done - 1])
-        counts = _load(db, monitor, window, _HEADLINE)
-        if by_region:
-            names, place = _regions_in(counts, numbers)
-            stats = summarise(counts, {name: place[c.region] for name, c in counts.items()}, len(names))
-            lines += (ReportLine(monitor, *line) for line in zip(names, stats, strict=True))
-        elif len(counts["status"].code):
-            lines.append(ReportLine(monitor, None, _total(counts)))
+    batch: dict[str, _Stored] = {}
+    size = 0
+    for done, monitor in enumerate(monitors, 1):
+        batch[monitor] = _load(db, monitor, window, _HEADLINE)
+        size += batch[monitor].size
+        last = done in (len(monitors), REPORT_MONITORS) or clock() >= until
+        if last or len(batch) == _BATCH_MONITORS or size >= _BATCH_BYTES:
+            lines += _report_lines(batch, window, numbers if by_region else None)
+            batch, size = {}, 0
+        if last and done < len(monitors):
+            return ReportPage(lines, monitor)
     return ReportPage(lines, None)
 
 
 def canaries(db: Connection, monitor: str) -> int:
     found = db.execute("SELECT count(*) FROM rows WHERE monitorId = ? AND trigger = 'preflight'", (monitor,))
     return int(found.fetchone()[0])
+
+
+def _report_lines(
+    batch: dict[str, _Stored], window: Window, regions: dict[str, int] | None
+) -> list[ReportLine]:
+    counts = _count(list(batch.values()), window, _HEADLINE)
+    groups = {name: c.step for name, c in counts.items()}
+    names: Sequence[str | None] = [None]
+    if regions is not None:
+        names, place = _regions_in(counts, regions)
+        groups = {name: c.step * len(names) + place[c.region] for name, c in counts.items()}
+    cells = zip(product(batch, names), summarise(counts, groups, len(batch) * len(names)), strict=True)
+    return [ReportLine(monitor, region, stats) for (monitor, region), stats in cells if stats.checks]
 
 
 def _monitors_after(db: Connection, after: str, limit: int) -> list[str]:
@@ -111,7 +143,7 @@ def _monitors_after(db: Connection, after: str, limit: int) -> list[str]:
     return sorted(orjson.loads(found))
 
 
-def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str]) -> dict[str, Counts]:
+def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str]) -> _Stored:
     """A day's histogram serves only if the day lies within one step."""
     days = db.execute(
         f"""SELECT start, {", ".join(measures)} FROM days WHERE {_IN_RANGE} AND start + {DAY} <= :end
@@ -123,16 +155,29 @@ def _load(db: Connection, monitor: str, window: Window, measures: Sequence[str])
     for start, end in zip(gap_starts, [*(day[0] for day in days), window.end], strict=True):
         if start < end:
             blocks += hour_blocks(db, monitor, start, end)
-    times, samples = unpack(blocks, SAMPLE)
+    return _Stored(days, blocks)
+
+
+def _count(monitors: Sequence[_Stored], window: Window, measures: Sequence[str]) -> dict[str, Counts]:
+    """Each monitor's steps are numbered on from those of the one before."""
+    firsts = range(0, len(monitors) * len(window.starts), len(window.starts))
+    times, samples = unpack([block for stored in monitors for block in stored.blocks], SAMPLE)
     times += samples["offset"]
+    sizes = [sum(len(data) for _, data in stored.blocks) // SAMPLE.itemsize for stored in monitors]
+    step = (times - window.start) // window.step + np.repeat(firsts, sizes)
     inside = (times >= window.start) & (times < window.end)
     if not inside.all():
-        times, samples = times[inside], samples[inside]
-    step, region, ones = (times - window.start) // window.step, samples["region"].copy(), np.ones(len(times))
+        step, samples = step[inside], samples[inside]
+    region, ones = samples["region"].copy(), np.ones(len(step))
     counts = {name: Counts(step, region, samples[name].copy(), ones) for name in measures}
+    days = [
+        (first + (day[0] - window.start) // window.step, day)
+        for first, stored in zip(firsts, monitors, strict=True)
+        for day in stored.days
+    ]
     if days:
         for column, name in enumerate(measures, 1):
-            steps, bins = unpack([((day[0] - window.start) // window.step, day[column]) for day in days], BIN)
+            steps, bins = unpack([(place, day[column]) for place, day in days], BIN)
             sealed = (steps, bins["region"], bins["code"], bins["count"])
             counts[name] = Counts(*map(np.concatenate, zip(counts[name], sealed, strict=True)))
     return counts
