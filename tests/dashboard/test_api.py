@@ -1,6 +1,8 @@
+import asyncio
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import jsonschema
@@ -10,6 +12,7 @@ from openapi_spec_validator import validate
 
 from common.clock import DAY, HOUR, SECOND
 from common.results import Answer, DeadLetter, Verdict
+from farcheck.commands.report import report as print_report
 from scheduler.config.adhoc import spec_from_target
 from tests.support.dashboard import CRON_SECRET, ODD_ID, REGIONS, open_site, row_of
 from tests.support.programs import farcheck
@@ -199,3 +202,17 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
     assert called == {(method, path) for method, path in served if path.startswith("/api/")}
     manual = (Path(__file__).parents[2] / "docs/api.md").read_text()
     assert set(re.findall(r"\| `([A-Z]+) (/api/[^`]+)`", manual)) == called
+
+
+async def test_a_slow_report_tells_its_progress_apart_from_its_lines(site, monkeypatch, capsys, tmp_path):
+    await site.report(shop="success", payroll="success")
+    monkeypatch.setattr("scheduler.store.reads.REPORT_MONITORS", 1)
+    monkeypatch.setattr("farcheck.commands.report._PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("farcheck.client.data_dir", lambda _: tmp_path)
+    monkeypatch.setenv("NO_PROXY", "*")
+    login = {"scheduler_url": site.url, "cron_secret": CRON_SECRET, "dashboard_token": ""}
+    flags = SimpleNamespace(start="-1d", end="+1h", by_region=False, as_csv=True, as_json=False, **login)
+    await asyncio.to_thread(print_report, flags)
+    printed = capsys.readouterr()
+    assert [line.split(",")[0] for line in printed.out.splitlines()] == ["monitorId", "payroll", "shop"]
+    assert "1 line so far" in printed.err
