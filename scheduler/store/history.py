@@ -52,11 +52,6 @@ class Tally(Struct, rename="camel", kw_only=True, gc=False):
     failed: int = 0
     degraded: int = 0
 
-    @property
-    def uptime(self) -> float | None:
-        """The share of checks, from 0 to 1, that did not fail. None when there were none."""
-        return (self.checks - self.failed) / self.checks if self.checks else None
-
 
 class Percentiles(Struct, gc=False):
     """Microseconds, by nearest rank."""

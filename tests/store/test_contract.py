@@ -187,9 +187,9 @@ async def test_degraded_is_up_and_missing_data_is_neither(history, add):
     )
     window = Window.last(3 * HOUR, NOW, HOUR)
     found = await history.uptime(["shop", "unknown"], window)
-    assert [bar.uptime for bar in found["shop"].bars] == [0, None, 1]
-    assert found["shop"].total.uptime == 0.5
-    assert [bar.uptime for bar in found["unknown"].bars] == [None, None, None]
+    assert [(bar.checks > 0, bar.failed > 0) for bar in found["shop"].bars] == [(1, 1), (0, 0), (1, 0)]
+    assert found["shop"].total == Tally(checks=2, failed=1)
+    assert found["unknown"].bars == [Tally()] * 3
     assert (await history.monitor("shop", window)).overall.steps[0] == Stats(checks=1, failed=1)
 
 
