@@ -187,8 +187,8 @@ async def test_degraded_is_up_and_missing_data_is_neither(history, add):
     )
     window = Window.last(3 * HOUR, NOW, HOUR)
     found = await history.uptime(["shop", "unknown"], window)
-    assert [(bar.checks > 0, bar.failed > 0) for bar in found["shop"].bars] == [(1, 1), (0, 0), (1, 0)]
-    assert found["shop"].total == Tally(checks=2, failed=1)
+    assert found["shop"].bars == [Tally(checks=1, failed=1), Tally(), Tally(checks=1, degraded=1)]
+    assert found["shop"].total == Tally(checks=2, failed=1, degraded=1)
     assert found["unknown"].bars == [Tally()] * 3
     assert (await history.monitor("shop", window)).overall.steps[0] == Stats(checks=1, failed=1)
 
