@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 FIRST_BACK_OFF = 0.5
 LONGEST_BACK_OFF = 4.0
+MAX_OWN_TROUBLES = 20
+"""Over a minute's worth, which bounds a check whose interval is long."""
 MAX_REMEMBERED_SLOW = 100_000
 
 
@@ -72,7 +74,7 @@ class Attempts:
             except OwnTrouble as trouble:
                 why = redact(spec, str(trouble))
                 log.warning("could not measure %s: %s", spec.id, why)
-                if self._clock() > expires:
+                if self._clock() > expires or waits - attempts >= MAX_OWN_TROUBLES:
                     break
             else:
                 attempts += 1

@@ -61,6 +61,15 @@ async def test_our_own_trouble_is_retried_and_never_downtime():
 
 
 @virtual
+async def test_lasting_trouble_of_our_own_ends_a_daily_check_within_minutes():
+    async with running_checker() as rig:
+        rig.targets.behave = lambda s: (0, OwnTrouble("no descriptors"))
+        rig.deliver(pack_of([spec("daily", interval=24 * 60 * MINUTE)]))
+        await until(120)
+        assert rig.outcomes == {"daily": "missed"}
+
+
+@virtual
 async def test_a_refusal_has_a_verdict_and_no_row():
     async with running_checker() as rig:
         rig.targets.behave = lambda s: (0, Refused("a private address"))
