@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from farcheck.output import counted
+from common.words import counted
 from scheduler.config.load import load
 from scheduler.config.model import Config
 

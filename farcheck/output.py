@@ -45,7 +45,3 @@ def outcome_line(outcome: str, name: str, latency_us: int | None, message: str |
 
 def milliseconds(us: float | None) -> str:
     return "-" if us is None else f"{us / 1000:.1f} ms"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -4,8 +4,9 @@ import os
 
 import click
 
+from common.words import counted
 from farcheck.flags import Flags
-from farcheck.output import counted, print_json, say
+from farcheck.output import print_json, say
 from scheduler.config.load import load
 from scheduler.config.problems import InvalidConfig
 

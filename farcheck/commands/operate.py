@@ -3,9 +3,10 @@
 from common.clock import iso
 from common.errors import BadInput
 from common.results import Json
+from common.words import counted
 from farcheck.client import Client
 from farcheck.flags import Flags
-from farcheck.output import counted, print_json, print_table, say
+from farcheck.output import print_json, print_table, say
 
 
 def show_transport(flags: Flags) -> None:

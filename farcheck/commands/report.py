@@ -7,9 +7,10 @@ from time import monotonic
 from common.clock import iso, wall_clock
 from common.errors import BadInput
 from common.results import Json
+from common.words import counted
 from farcheck.client import Client
 from farcheck.flags import Flags, parse_time
-from farcheck.output import counted, print_json, print_table, say
+from farcheck.output import print_json, print_table, say
 
 _PROGRESS_SECONDS = 1
 

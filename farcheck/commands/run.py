@@ -14,9 +14,10 @@ from common.clock import DAY, MINUTE, wall_clock
 from common.errors import BadInput
 from common.packs import Header
 from common.spec import Spec
+from common.words import counted
 from farcheck.flags import Flags, probe_settings
 from farcheck.monitors import load_monitors
-from farcheck.output import counted, outcome_line, print_json, say
+from farcheck.output import outcome_line, print_json, say
 from farcheck.progress import progress
 
 MS_BETWEEN_STARTS = 1

@@ -9,10 +9,10 @@ from common.settings import TinybirdSettings
 from common.tasks import running
 from common.transports import open_transport
 from common.web import serving
+from common.words import counted
 from farcheck import process
 from farcheck.flags import Flags, cron_secret, data_dir, local_url, queue_settings
 from farcheck.monitors import follow_edits, load_monitors
-from farcheck.output import counted
 from scheduler.routing import Routes
 from scheduler.server import build_app
 from scheduler.service import open_scheduler

@@ -2,9 +2,10 @@
 
 from common.clock import SECOND, floor, format_duration, iso
 from common.results import Json
+from common.words import counted
 from farcheck.client import Client
 from farcheck.flags import Flags
-from farcheck.output import counted, print_json, print_table, say
+from farcheck.output import print_json, print_table, say
 
 _COUNTS = ("planned", "done", "missed", "refused", "invalid", "outstanding")
 

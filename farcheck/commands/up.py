@@ -13,13 +13,14 @@ import click
 
 from common.results import Verdict
 from common.tasks import running
+from common.words import counted
 from farcheck import process
 from farcheck.client import Login
 from farcheck.commands.scheduler import scheduler_settings
 from farcheck.flags import Flags, data_dir, probe_settings
 from farcheck.local import local_fleet, localised
 from farcheck.monitors import follow_edits, load_monitors
-from farcheck.output import counted, outcome_line, say
+from farcheck.output import outcome_line, say
 from scheduler.config.model import Config
 
 LIST_EVERY_RESULT_UP_TO = 50

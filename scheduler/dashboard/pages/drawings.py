@@ -9,7 +9,8 @@ import msgspec
 
 from common.clock import SECOND
 from common.results import Json, Row
-from scheduler.dashboard.pages.formats import PHASE_LABELS, counted
+from common.words import counted
+from scheduler.dashboard.pages.formats import PHASE_LABELS
 from scheduler.store.history import PERCENTS, PHASES, MonitorHistory, Percentiles, Tally, Window
 
 T = TypeVar("T")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from common.clock import MINUTE, SECOND, floor, format_duration, iso
+from common.words import counted
 from scheduler.store.history import Tally
 
 NOTHING = "\N{EN DASH}"
@@ -63,10 +64,6 @@ def uptime(tally: Tally) -> str:
     if not tally.failed:
         return "100%"
     return f"{(tally.checks - tally.failed) * 10_000 // tally.checks / 100:.2f}%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def utc(at: int) -> str:
