@@ -4,6 +4,7 @@ Each command's work is in `farcheck.commands`, imported only when it runs, so th
 and a checker loads none of the scheduler.
 """
 
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,7 @@ def _run(where: str, flags: dict[str, Any]) -> None:
     set_up_logging(flags.get("log_level", "warning"), as_json=flags.get("log_format") == "json")
     # httpx would load its own command line with rich and pygments: 4 MiB of a checker's memory.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # it writes its own notes, in its own format
     module, function = where.split(".")
     try:
         status = getattr(import_module(f"farcheck.commands.{module}"), function)(SimpleNamespace(**flags))
