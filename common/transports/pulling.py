@@ -36,19 +36,23 @@ class Share:
 
     def __init__(self) -> None:
         self._began = self._latest = -math.inf
-        self._taken = 0
+        self._taken = self._forfeited = 0
 
     def note(self, count: int, now: float) -> None:
         if now - self._latest > QUIET:
-            self._began, self._taken = now, 0
+            self._began, self._taken, self._forfeited = now, 0, 0
         self._latest = now
         self._taken += count
+        # What builds up during a lull would let the first to ask take all that follows it. A little is
+        # kept, so that pulls can still grow over a slow link.
+        self._forfeited += max(0, self._unused(now) - 1 - self._taken // 4)
 
     def allowance(self, now: float) -> int:
-        if now - self._latest > QUIET:
-            return FIRST_PULL
+        return FIRST_PULL if now - self._latest > QUIET else min(self._unused(now), LARGEST_PULL)
+
+    def _unused(self, now: float) -> int:
         age = now - self._began
-        return min(int(FIRST_PULL + 15 * age + 10 * age**3) - self._taken, LARGEST_PULL)
+        return int(FIRST_PULL + 15 * age + 10 * age**3) - self._taken - self._forfeited
 
 
 class PullConsumer:

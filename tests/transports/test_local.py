@@ -7,7 +7,7 @@ import pytest
 from common.errors import Unavailable
 from common.transports import local
 from common.transports.loans import EXHAUSTED
-from common.transports.pulling import PullConsumer
+from common.transports.pulling import PullConsumer, Share
 from tests.support.queues import Worker, numbered, open_queue
 
 pytestmark = pytest.mark.looptime
@@ -81,3 +81,11 @@ async def test_a_bug_in_the_inbox_ends_the_consumer():
         await queue.publish(b"pack")
         with pytest.RaisesGroup(ZeroDivisionError):
             await worker.task
+
+
+def test_a_lull_in_a_burst_does_not_let_one_consumer_take_what_follows():
+    share = Share()
+    share.note(2, now=0)
+    share.note(3, now=0.2)
+    share.note(1, now=1.5)
+    assert share.allowance(now=1.5) == 2
