@@ -18,9 +18,9 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Fault timelines over real processes and brokers. They take about half an hour.
+# Fault timelines over real processes and brokers. They take about an hour; ARGS="-n 3" runs three at once.
 timelines: .venv/dev-ready
-	$(BIN)/pytest -m long --capture no --verbose $(ARGS)
+	$(BIN)/pytest -m long -rA $(ARGS)
 
 bench: .venv/dev-ready
 	$(BIN)/python -m benchmarks $(ARGS)
