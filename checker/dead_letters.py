@@ -6,10 +6,9 @@ import logging
 import msgspec
 
 from checker.writer import BatchWriter
-from common import results
 from common.errors import Unavailable
+from common.results import DeadLetter
 from common.tasks import wait_for
-from common.transports.base import DeadLetter
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ async def send_to_scheduler(feed: BatchWriter | None, letter: DeadLetter) -> Non
         log.error("a message from %s cannot run and stays in its queue: %s", letter.topic, letter.reason)
         raise Unavailable("SCHEDULER_URL is not set, so there is nowhere to keep it")
     fate = _Fate()
-    feed.add(msgspec.json.encode(results.DeadLetter(letter.topic, letter.reason, letter.data)), fate)
+    feed.add(msgspec.json.encode(letter), fate)
     feed.hurry()
     if not await wait_for(fate.known, STORE_SECONDS):
         raise Unavailable(f"the scheduler did not take it within {STORE_SECONDS}s")

@@ -94,6 +94,7 @@ class DeadLetter(Struct, array_like=True, tag="d"):
     """A message that could not be processed. `data` may hold secrets, and is never shown."""
 
     topic: str
+    """The topic it was first published to."""
     reason: str
     data: bytes
 

@@ -32,13 +32,6 @@ class Message(NamedTuple):
     """When its first check starts. A queue that can delay delivery delivers shortly before."""
 
 
-class DeadLetter(NamedTuple):
-    topic: str
-    """The topic it was first published to."""
-    data: bytes
-    reason: str
-
-
 class Delivery(Protocol):
     """A message on loan. Its lease is extended until it is settled, by one call of `ack` or `nack`."""
 

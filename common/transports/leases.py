@@ -8,7 +8,7 @@ from itertools import count
 from typing import Protocol
 
 from common.errors import BadInput, Unavailable
-from common.transports.base import DeadLetter
+from common.results import DeadLetter
 from common.transports.loans import EXHAUSTED, Loan, Outcome, Received, backoff
 
 log = logging.getLogger(__name__)

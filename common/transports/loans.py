@@ -5,7 +5,8 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from common.clock import DAY, SECOND
-from common.transports.base import DEAD_LETTER_TOPIC, MAX_DELIVERY_ATTEMPTS, DeadLetter
+from common.results import DeadLetter
+from common.transports.base import DEAD_LETTER_TOPIC, MAX_DELIVERY_ATTEMPTS
 
 EXHAUSTED = f"it was not finished in {MAX_DELIVERY_ATTEMPTS} delivery attempts"
 NO_REASON = "it was published to the dead-letter topic with no reason"
@@ -72,7 +73,7 @@ class Loan:
         if len(data) > MAX_LETTER_BYTES:
             data, reason = data[:MAX_LETTER_BYTES], f"cut to its first {MAX_LETTER_BYTES} bytes: {reason}"
         short = reason.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
-        await self._bury(DeadLetter(self.topic, data, short))
+        await self._bury(DeadLetter(self.topic, short, data))
 
     def _end(self, outcome: Outcome) -> None:
         if not self._settled:

@@ -12,7 +12,8 @@ from typing import Any
 import grpc
 
 from common.errors import Unavailable
-from common.transports.base import DEAD_LETTER_TOPIC, DeadLetter
+from common.results import DeadLetter
+from common.transports.base import DEAD_LETTER_TOPIC
 from common.transports.gcp import GoogleError
 from common.transports.loans import EXHAUSTED, NO_REASON, Loan, Received
 from common.transports.pubsub.api import SHORTEST_DEADLINE, Api, pb, routing
