@@ -17,7 +17,7 @@ from common.errors import BadInput, Unavailable
 from common.packs import Header
 from common.ratelimit import RateLimit
 from common.spec import Spec
-from common.transports.base import PUSH_ATTEMPT_HEADER, PUSH_PATH, region_topics
+from common.transports.base import PUSH_ATTEMPT_HEADER, PUSH_PATH, region_topics, topic_region
 from common.transports.push import PushConsumer
 from common.web import error_response, has_secret, json_response, metrics_response, readiness_response
 
@@ -97,7 +97,7 @@ class CheckerApi:
         if topic not in region_topics(self._region):
             if not topic.startswith("checker-"):
                 raise BadInput("the topic parameter must be checker-<region> or checker-<region>-30s")
-            return self._elsewhere(request, topic.removeprefix("checker-").removesuffix("-30s"))
+            return self._elsewhere(request, topic_region(topic))
         retries = request.headers.get(PUSH_ATTEMPT_HEADER, "")[:9]
         attempt = 1 + (int(retries) if retries.isdecimal() else 0)
         if not await self.push.deliver(topic, await request.read(), attempt):

@@ -15,7 +15,7 @@ from common.clock import Clock
 from common.errors import BadInput, Unavailable
 from common.results import DeadLetter
 from common.tasks import running
-from common.transports.base import DEAD_LETTER_TOPIC, Delivery, Message, Transport
+from common.transports.base import DEAD_LETTER_TOPIC, Delivery, Message, Transport, topic_region
 from scheduler.routing import Router
 from scheduler.store.database import Database
 
@@ -132,7 +132,7 @@ class DeadLetters:
         # The digest is freed first, so that a message which fails again at once is not taken for a repeat.
         take = "UPDATE dead_letters SET digest = randomblob(32) WHERE id = ? RETURNING topic, data"
         for topic, data in await self._db.write(lambda db: db.execute(take, (id_,)).fetchall()):
-            region = topic.removeprefix("checker-").removesuffix("-30s")
+            region = topic_region(topic)
             await self._router.publish(region, topic, [Message(data, secrets.token_hex(16), self._clock())])
         await self._db.write(lambda db: db.execute("DELETE FROM dead_letters WHERE id = ?", (id_,)))
 

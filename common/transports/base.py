@@ -16,6 +16,10 @@ def topic_name(region: str, *, half_minute: bool = False) -> str:
     return f"checker-{region}-30s" if half_minute else f"checker-{region}"
 
 
+def topic_region(topic: str) -> str:
+    return topic.removeprefix("checker-").removesuffix("-30s")
+
+
 def region_topics(region: str) -> list[str]:
     return [topic_name(region), topic_name(region, half_minute=True)]
 
