@@ -1,4 +1,4 @@
-"""Builds the command line from the commands that `options.py` declares, and runs one.
+"""Builds the command line from the commands that `options/` declares, and runs one.
 
 A command's work is imported only when it runs, so that `--help` is instant and a checker loads none of the
 scheduler.
@@ -8,10 +8,12 @@ import os
 import pkgutil
 import sys
 from collections.abc import Coroutine
+from importlib import import_module
 
 import click
 
 from common.errors import BadInput, Unavailable
+from farcheck import options as topics
 from farcheck.options import Server
 from farcheck.parameters import COMMANDS, Options
 
@@ -69,5 +71,7 @@ def _execute(work: str, options: Options) -> int | None:
         return 130
 
 
+for _topic in pkgutil.iter_modules(topics.__path__):
+    import_module(f"{topics.__name__}.{_topic.name}")
 for _command in COMMANDS:
     _add(*_command)

@@ -11,7 +11,7 @@ from common.errors import BadInput
 from common.model.results import Json
 from farcheck.client import Client
 from farcheck.commands.files import print_problems, print_warnings
-from farcheck.options import ApplyOptions
+from farcheck.options.files import ApplyOptions
 from farcheck.output import print_json, say
 from scheduler.config.problems import InvalidConfig, printable
 from scheduler.config.schema.load import load

@@ -4,7 +4,7 @@ import signal
 from datetime import UTC, datetime
 
 from common.clock import SECOND, wall_clock
-from farcheck.options import BackupOptions
+from farcheck.options.backup import BackupOptions
 from farcheck.output import print_json, say
 from scheduler.settings import SchedulerSettings
 from scheduler.state.backup import operations

@@ -12,7 +12,7 @@ from common.clock import iso, wall_clock
 from common.errors import BadInput
 from common.model.results import Json, Result, Row
 from common.model.spec import Spec
-from farcheck.options import CheckOptions
+from farcheck.options.checks import CheckOptions
 from farcheck.output import outcome_line, print_json, print_table, say
 from farcheck.values import parse_time
 from farcheck.waterfall import print_waterfall

@@ -20,7 +20,7 @@ from common.transports import open_transport
 from common.transports.base import Consumer, region_topics
 from common.web import local_url, serving
 from farcheck import process
-from farcheck.options import CheckerOptions
+from farcheck.options.servers import CheckerOptions
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,8 @@ import click
 
 from common.words import counted
 from farcheck.monitors import borrowed_names
-from farcheck.options import File, ValidateOptions
+from farcheck.options import File
+from farcheck.options.files import ValidateOptions
 from farcheck.output import print_json, say
 from scheduler.config.model import Config
 from scheduler.config.problems import InvalidConfig

@@ -5,13 +5,8 @@ from common.errors import BadInput
 from common.model.results import Json
 from common.words import counted
 from farcheck.client import Client
-from farcheck.options import (
-    ChosenLettersOptions,
-    ListLettersOptions,
-    PurgeOptions,
-    RegionOptions,
-    SetTransportOptions,
-)
+from farcheck.options import RegionOptions
+from farcheck.options.fleet import ChosenLettersOptions, ListLettersOptions, PurgeOptions, SetTransportOptions
 from farcheck.output import print_json, print_table, say
 
 

@@ -8,7 +8,7 @@ import msgspec
 from common.errors import BadInput
 from farcheck.client import Client
 from farcheck.monitors import load_monitors
-from farcheck.options import PreflightOptions
+from farcheck.options.fleet import PreflightOptions
 from farcheck.output import print_json, print_table, progress, say
 from scheduler.fleet.preflight import Report, Request
 from scheduler.planning.estimates import Estimate, estimate, slots_needed

@@ -2,7 +2,7 @@
 
 from common.transports import open_transport
 from farcheck.monitors import load_monitors
-from farcheck.options import ProvisionOptions
+from farcheck.options.fleet import ProvisionOptions
 from farcheck.output import print_json, say
 from scheduler.fleet.routing import Routes
 

@@ -9,7 +9,7 @@ from common.errors import BadInput
 from common.model.results import Json
 from common.words import counted
 from farcheck.client import Client
-from farcheck.options import ReportOptions
+from farcheck.options.report import ReportOptions
 from farcheck.output import print_json, print_table, say
 from farcheck.values import parse_time
 

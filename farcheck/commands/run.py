@@ -18,7 +18,7 @@ from common.model.spec import Spec
 from common.settings import ProbeSettings
 from common.words import counted
 from farcheck.monitors import load_monitors
-from farcheck.options import RunOptions
+from farcheck.options.checks import RunOptions
 from farcheck.output import outcome_line, print_json, progress, say
 from scheduler.config.model import Monitor
 from scheduler.config.problems import suggest

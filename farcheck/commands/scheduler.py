@@ -17,7 +17,8 @@ from common.web import local_url, serving
 from common.words import counted
 from farcheck import process
 from farcheck.monitor_files import MonitorFiles
-from farcheck.options import SchedulerOptions, Scheduling
+from farcheck.options import Scheduling
+from farcheck.options.servers import SchedulerOptions
 from scheduler.cluster.address import default_advertise_url
 from scheduler.cluster.channels import FleetChannels
 from scheduler.cluster.election import Election

@@ -6,7 +6,7 @@ from common.clock import SECOND, floor, format_duration, iso
 from common.model.results import Json
 from common.words import counted
 from farcheck.client import Client
-from farcheck.options import StatusOptions
+from farcheck.options.fleet import StatusOptions
 from farcheck.output import print_json, print_table, say
 
 _COUNTS = ("planned", "done", "missed", "refused", "invalid", "outstanding")

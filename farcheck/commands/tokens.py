@@ -5,7 +5,7 @@ from urllib.parse import quote
 from common.clock import iso
 from common.words import counted
 from farcheck.client import Client
-from farcheck.options import CreateTokenOptions, ListTokensOptions, RevokeTokenOptions
+from farcheck.options.tokens import CreateTokenOptions, ListTokensOptions, RevokeTokenOptions
 from farcheck.output import print_json, print_table, say
 
 

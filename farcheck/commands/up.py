@@ -21,7 +21,7 @@ from farcheck.client import Login
 from farcheck.commands.scheduler import scheduler_settings
 from farcheck.local import local_fleet, localised
 from farcheck.monitors import follow_edits, load_monitors
-from farcheck.options import UpOptions
+from farcheck.options.servers import UpOptions
 from farcheck.output import outcome_line, say
 from scheduler.config.model import Config
 

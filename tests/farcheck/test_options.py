@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from farcheck.cli import main
-from farcheck.options import CheckerOptions, SchedulerOptions, UpOptions
+from farcheck.options.servers import CheckerOptions, SchedulerOptions, UpOptions
 from farcheck.parameters import COMMANDS
 
 

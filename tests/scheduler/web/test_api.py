@@ -12,7 +12,7 @@ from openapi_spec_validator import validate
 from common.clock import DAY, HOUR, SECOND
 from common.model.results import DeadLetter, OnDemandResult, Verdict
 from farcheck.commands.report import report as print_report
-from farcheck.options import ReportOptions
+from farcheck.options.report import ReportOptions
 from scheduler.config.schema.adhoc import spec_from_target
 from tests.support.dashboard import ODD_ID, REGIONS, TOKEN, open_site, row_of
 from tests.support.programs import farcheck
