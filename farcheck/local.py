@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from msgspec import structs
+
 from checker.output.events_api import EventsApi
 from checker.output.otlp import Exporter
 from checker.pipeline.capacity import Capacity
@@ -31,7 +33,7 @@ def localised(config: Config, *, simulate: bool) -> Config:
     monitors = {
         id_: m
         if simulate and m.regions
-        else replace(m, regions=(LOCAL,), alert=replace(m.alert, quorum=None))
+        else replace(m, regions=(LOCAL,), alert=structs.replace(m.alert, quorum=None))
         for id_, m in config.monitors.items()
     }
     return replace(config, monitors=monitors)

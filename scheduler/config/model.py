@@ -2,20 +2,43 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
+from msgspec import Meta
+
+from common.clock import MINUTE
 from common.model.spec import Spec
+from common.model.spec.keys import Wire
 from scheduler.config.calendars import Calendar, Schedule
 from scheduler.config.channels import Channel
 from scheduler.config.sources.files import Sources
 
+MAX_ESCALATIONS = 10
+_Count = Annotated[int, Meta(ge=1, le=1000)]
+_Wait = Annotated[int, Meta(ge=MINUTE)]
 
-@dataclass(frozen=True, slots=True)
-class AlertRule:
-    quorum: int | None = None
+
+class Escalation(Wire, frozen=True):
+    """More channels to alert, once a page has gone unacknowledged for `after`."""
+
+    after: _Wait
+    notify: tuple[str, ...]
+
+
+class AlertRule(Wire, frozen=True):
+    """Applied sets store this, so add a field only with a default."""
+
+    quorum: _Count | None = None
     """How many regions must agree. None for a strict majority of those now reporting."""
-    failures: int = 1
-    recoveries: int = 1
-    remind_every: int | None = None
+    failures: _Count = 1
+    recoveries: _Count = 1
+    remind_every: _Wait | None = None
+    escalate: Annotated[tuple[Escalation, ...], Meta(max_length=MAX_ESCALATIONS)] = ()
+    """Soonest first."""
+
+    @property
+    def escalates_to(self) -> tuple[str, ...]:
+        return tuple(name for step in self.escalate for name in step.notify)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +58,10 @@ class Monitor:
     """When it is checked. None for always. Monitors with the same calendars share one object."""
     source: str = ""
     """The applied set that it belongs to. Empty for the scheduler's own files."""
+    slo: float | None = None
+    """The availability that it should have, in percent."""
+    group: str = ""
+    """Its heading on the status page."""
 
     @property
     def id(self) -> str:

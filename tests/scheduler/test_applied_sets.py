@@ -113,7 +113,10 @@ monitors:
     public: true
     tags: [a]
     notify: [hook, mail]
-    alert: {quorum: 2, failures: 3, recoveries: 4, remindEvery: 1h}
+    alert: {quorum: 2, failures: 3, recoveries: 4, remindEvery: 1h, escalate: [{after: 5m, notify: [mail]}]}
+    slo: 99.9
+    group: Shop
+    certificateWarning: 30d
     dependsOn: [db]
     hours: week
     maintenance: [works]

@@ -83,6 +83,8 @@ class Spec(Wire, frozen=True):
     telemetry: Telemetry | None = None
     secrets: tuple[tuple[str, str], ...] = ()
     """The name and value of each `${NAME}` that was expanded, so that results can hide the value."""
+    certificate_warning: Annotated[int, Meta(ge=0)] | None = None
+    """How long before a certificate expires to warn. 0 for never, and None to go by its lifetime."""
 
     def __post_init__(self) -> None:
         if len(self.assertions) > MAX_ASSERTIONS:

@@ -1,7 +1,5 @@
 """The rule that turns decided rounds into a status, and opens and ends incidents."""
 
-import dataclasses
-
 from msgspec.structs import replace
 
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition, latest_findings
@@ -15,7 +13,7 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
     monitor, votes, record = inputs.reports.monitor, inputs.reports.votes, state.record
     latest = votes.newest_decided()
     state = replace(state, latest=latest, expires=votes.expiry(latest) if latest else state.expires)
-    rule = dataclasses.replace(monitor.alert, recoveries=1) if record.outdated else monitor.alert
+    rule = replace(monitor.alert, recoveries=1) if record.outdated else monitor.alert
     incidents: list[Incident] = []
     if change := shift(votes.rounds, state.level, record.settled, rule, monitor.spec.interval):
         level, began = change

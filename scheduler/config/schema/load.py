@@ -141,7 +141,7 @@ def _monitors(
 
 
 def _warn_of_idle_channels(channels: Named, monitors: Mapping[str, Monitor], fleet: tuple[str, ...]) -> None:
-    alerted = {name for monitor in monitors.values() for name in monitor.notify}
+    alerted = {name for m in monitors.values() for name in m.notify + m.alert.escalates_to}
     for name, (parent, _) in channels.items():
         if not alerted or (name not in alerted and name not in fleet):
             parent.warn(name, "no monitor alerts this channel; name it under `notify`")

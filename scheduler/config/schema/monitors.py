@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
-from common.clock import DAY, MINUTE
+from common.clock import DAY, HOUR, MINUTE
 from common.model.openstatus import as_sent
 from common.model.packs import MAX_SPEC_BYTES, encode_spec
 from common.model.spec import KINDS, MAX_ATTEMPTS, MAX_TIMEOUT, HttpRequest, MonitorRequest, Spec, Telemetry
 from common.model.spec.keys import keys_of
 from scheduler.config.calendars import Calendar, Schedule
-from scheduler.config.model import AlertRule, Monitor
+from scheduler.config.model import MAX_ESCALATIONS, AlertRule, Escalation, Monitor
 from scheduler.config.problems import either
 from scheduler.config.schema.assertions import read_assertion
 from scheduler.config.schema.structs import read_fields, read_headers, read_struct
@@ -26,15 +26,17 @@ _SPEC_FIELDS = {
     "retry": "attempts",
     "degradedAfter": "degraded_after",
     "workspaceId": "workspace_id",
+    "certificateWarning": "certificate_warning",
 }
 _ZERO_IS_UNSET = ("retry", "timeout", "degradedAfter")
 _OWN_KEYS = ("name", "description", "kind", "assertions", "dependsOn")
 _count = values.whole(1, 1000)
+_wait = values.duration(MINUTE, 30 * DAY)
 ALERT_KEYS = {
     "quorum": _count,
     "failures": _count,
     "recoveries": _count,
-    "remindEvery": values.duration(MINUTE, 30 * DAY),
+    "remindEvery": _wait,
 }
 _SCALARS: dict[str, Callable[[str], object]] = {
     "frequency": values.frequency,
@@ -44,6 +46,8 @@ _SCALARS: dict[str, Callable[[str], object]] = {
     "workspaceId": values.label,
     "active": values.boolean,
     "public": values.boolean,
+    "certificateWarning": values.duration_or_false(HOUR, 3650 * DAY),
+    "slo": values.percentage,
 }
 _SUSPICIOUS_TIMEOUT = 100
 _shared_rule = lru_cache(AlertRule)
@@ -85,11 +89,13 @@ class MonitorReader:
         self._schedules: dict[tuple[str | None, frozenset[str]], Schedule] = {}
         self._monitor = values.reference("monitor", monitors)
         channel, calendar = values.reference("channel", channels), values.reference("calendar", calendars)
+        self._channel = channel
         self._scalars = _SCALARS | {"hours": calendar}
         self._compound: dict[str, Callable[[Section], object]] = {
             "regions": _regions,
             "notify": lambda section: _unique(section.each("notify", channel)),
             "tags": lambda section: _unique(section.each("tags", values.label, "shown")),
+            "group": lambda section: section.get("group", values.label, "", "shown"),
             "maintenance": lambda section: section.each("maintenance", calendar),
             "openTelemetry": _telemetry,
         }
@@ -111,15 +117,28 @@ class MonitorReader:
             elif key in self._compound:
                 settings[key] = self._compound[key](section)
         if alert := section.mapping("alert"):
-            alert.allow(ALERT_KEYS)
+            alert.allow((*ALERT_KEYS, "escalate"))
+            if "escalate" in alert.node:
+                settings["alert.escalate"] = self._escalations(alert)
             for key in ALERT_KEYS.keys() & alert.node.keys():
                 settings[f"alert.{key}"] = alert.get(key, ALERT_KEYS[key], None)
         elif "alert" in section.node:
-            settings |= {f"alert.{key}": None for key in ALERT_KEYS}
+            settings |= {f"alert.{key}": None for key in (*ALERT_KEYS, "escalate")}
         timeout = settings.get("timeout")
         if timeout and timeout < _SUSPICIOUS_TIMEOUT and section.node["timeout"].isdecimal():
             section.warn("timeout", f"a bare number is milliseconds; did you mean {timeout}s?")
         return settings
+
+    def _escalations(self, alert: Section) -> tuple[Escalation, ...]:
+        steps = []
+        for step in alert.mappings("escalate"):
+            step.allow(("after", "notify"), ("after", "notify"))
+            steps.append(Escalation(step.get("after", _wait, 0), _unique(step.each("notify", self._channel))))
+            if step.raw("notify") == []:
+                step.problem("notify", "needs a channel")
+        if len(steps) > MAX_ESCALATIONS:
+            alert.problem("escalate", f"may have at most {MAX_ESCALATIONS} steps")
+        return tuple(sorted(steps, key=lambda step: step.after))
 
     def read(
         self, id: str, section: Section, defaults: Settings, *, openstatus: bool = False
@@ -155,9 +174,12 @@ class MonitorReader:
                 settings.get("alert.failures") or 1,
                 settings.get("alert.recoveries") or 1,
                 settings.get("alert.remindEvery"),
+                settings.get("alert.escalate") or (),
             ),
             depends_on=depends_on,
             schedule=self._schedule(settings.get("hours"), settings.get("maintenance", ())),
+            slo=settings.get("slo"),
+            group=settings.get("group", ""),
         )
 
     def _request(

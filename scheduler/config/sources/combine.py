@@ -123,7 +123,8 @@ def _missing(sets: Mapping[str, AppliedSet], defined: Mapping[str, Collection[st
     for source, each in sets.items():
         users = {("channel", name): "fleet.notify" for name in each.content.fleet_notify}
         for key, m in each.monitors.items():
-            for what, names in (("channel", m.notify), ("calendar", m.calendars), ("monitor", m.depends_on)):
+            channels = m.notify + m.alert.escalates_to
+            for what, names in (("channel", channels), ("calendar", m.calendars), ("monitor", m.depends_on)):
                 for name in names:
                     users[what, name] = f"monitor {key}"
         absent = [(what, name) for what, name in users if name not in defined[what]]

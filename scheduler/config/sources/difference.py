@@ -121,6 +121,10 @@ def _monitor_keys(m: SetMonitor, other: SetMonitor) -> Values:
         "alert.quorum": alert.quorum,
         "alert.failures": alert.failures,
         "alert.recoveries": alert.recoveries,
+        "alert.escalate": tuple(f"{format_duration(s.after)}: {' '.join(s.notify)}" for s in alert.escalate),
+        "slo": m.slo,
+        "group": m.group,
+        "certificateWarning": spec.certificate_warning and format_duration(spec.certificate_warning),
         "variables": tuple(sorted(name for name, _ in spec.secrets)),
     }
     return {

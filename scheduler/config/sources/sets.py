@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, time
-from functools import lru_cache
 from typing import Annotated
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
@@ -35,15 +34,6 @@ _TEMPLATE_IS_AN_ID = frozenset({"onesignal", "pushplus", "sendgrid", "sendpulse"
 _ON_THE_MACHINE = frozenset({"macosx", "swiftdialog", "dialog", "vapid"})
 """Apprise services that run a program or open a file whatever the URL's options are."""
 
-_Count = Annotated[int, Meta(ge=1, le=1000)]
-
-
-class SetAlert(Wire, frozen=True):
-    quorum: _Count | None = None
-    failures: _Count = 1
-    recoveries: _Count = 1
-    remind_every: Annotated[int, Meta(ge=MINUTE)] | None = None
-
 
 class SetMonitor(Wire, frozen=True):
     """A monitor that names its calendars, which may belong to another source and change without it."""
@@ -56,11 +46,13 @@ class SetMonitor(Wire, frozen=True):
     public: bool = False
     tags: tuple[str, ...] = ()
     notify: tuple[str, ...] = ()
-    alert: SetAlert = SetAlert()
+    alert: AlertRule = AlertRule()
     depends_on: tuple[str, ...] = ()
     hours: str | None = None
     calendars: tuple[str, ...] = ()
     """Those whose maintenance applies, which includes that of `hours`."""
+    slo: Annotated[float, Meta(gt=0, le=100)] | None = None
+    group: Annotated[str, Meta(max_length=500)] = ""
 
 
 class SetDays(Wire, frozen=True):
@@ -123,12 +115,13 @@ def content_of(config: Config) -> SetContent:
     names = {id(each): name for name, each in {**config.calendars, **config.borrowed_calendars}.items()}
 
     def encode(m: Monitor) -> Raw:
-        rule, schedule = m.alert, m.schedule or Schedule()
-        alert = SetAlert(rule.quorum, rule.failures, rule.recoveries, rule.remind_every)
+        schedule = m.schedule or Schedule()
         hours = names[id(schedule.hours)] if schedule.hours else None
         calendars = tuple(names[id(each)] for each in schedule.maintenance)
         shown = (m.name, m.regions, m.description, m.active, m.public, m.tags)
-        monitor = SetMonitor(m.spec, *shown, m.notify, alert, m.depends_on, hours, calendars)
+        monitor = SetMonitor(
+            m.spec, *shown, m.notify, m.alert, m.depends_on, hours, calendars, m.slo, m.group
+        )
         return Raw(msgspec.json.encode(monitor))
 
     return SetContent(
@@ -144,12 +137,7 @@ def content_of(config: Config) -> SetContent:
 
 def monitor_of(m: SetMonitor, source: str, schedule: Schedule | None) -> Monitor:
     shown = (m.name, m.regions, m.description, m.active, m.public, m.tags)
-    return Monitor(m.spec, *shown, m.notify, _rule(m.alert), m.depends_on, schedule, source)
-
-
-@lru_cache
-def _rule(alert: SetAlert) -> AlertRule:
-    return AlertRule(alert.quorum, alert.failures, alert.recoveries, alert.remind_every)
+    return Monitor(m.spec, *shown, m.notify, m.alert, m.depends_on, schedule, source, m.slo, m.group)
 
 
 def read_set(content: SetContent, before: AppliedSet) -> AppliedSet:

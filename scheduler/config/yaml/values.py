@@ -55,6 +55,19 @@ def duration(low: int, high: int) -> Callable[[str], int]:
     return convert
 
 
+def duration_or_false(low: int, high: int) -> Callable[[str], int]:
+    """`false` gives 0."""
+    convert = duration(low, high)
+    return lambda text: 0 if _BOOLEANS.get(text.strip().lower()) is False else convert(text)
+
+
+def percentage(text: str) -> float:
+    digits = text.strip().removesuffix("%").rstrip()
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?", digits) or not 1 < float(digits) <= 100:
+        raise BadValue("is not a percentage above 1 and up to 100; write it like 99.9")
+    return float(digits)
+
+
 def frequency(text: str) -> int:
     ms = _milliseconds(text)
     if ms != 30 * SECOND and (ms % MINUTE or not MINUTE <= ms <= DAY):
