@@ -5,7 +5,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from checker.measurement import CheckerError, Failure, Measurement
+from checker.measurement import CheckerError, Failure, Measurement, Refused
 from checker.net.cache import ExpiringCache
 from checker.net.network import Network
 from checker.net.stopwatch import Stopwatch
@@ -27,6 +27,8 @@ class Destination(Struct, frozen=True, gc=False):
     """For SNI and for verifying the certificate."""
     protocols: tuple[str, ...] = ()
     """To offer by ALPN."""
+    proxy: str = ""
+    """The monitor's `proxy`."""
 
 
 class _Untrusted(Failure):
@@ -78,6 +80,8 @@ class Connector:
 
     async def _dial(self, stopwatch: Stopwatch, measurement: Measurement, to: Destination) -> Stream:
         """Connect to the first address that answers. Layers that go below TLS belong here."""
+        if to.proxy:
+            raise Refused("this checker cannot use a proxy")
         addresses = await self._network.locate(stopwatch, measurement, to.host, to.ip_version)
         stopwatch.doing = "connecting to " + " or ".join([with_port(each, to.port) for each in addresses])
         stream = await connect(stopwatch, [(each, to.port) for each in addresses])
