@@ -17,7 +17,7 @@ _NUMERIC = re.compile(r"[0-9][0-9a-fx.]*")
 _SERVER = re.compile(r"\[(.+)\](?::([0-9]{1,5}))?|([^:]+):([0-9]{1,5})|(.+)")
 _ZONE = re.compile(r"[A-Za-z0-9_.-]{1,15}")
 DEFAULT_PORTS = {"http": 80, "https": 443, "smtp": 587, "smtps": 465}
-DEFAULT_PORTS |= {"nats": 4222, "tls": 4222, "ws": 80, "wss": 443}
+DEFAULT_PORTS |= {"nats": 4222, "tls": 4222, "ws": 80, "wss": 443, "socks5": 1080, "socks5h": 1080}
 
 
 class Url(NamedTuple):

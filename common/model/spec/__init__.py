@@ -19,9 +19,11 @@ from common.hosts import parse_url
 from common.model.spec import kinds
 from common.model.spec.keys import Headers, IpVersion, UrlText, Wire, tag_of
 from common.model.spec.kinds.dns import DnsRequest
+from common.model.spec.kinds.grpc import GrpcRequest
 from common.model.spec.kinds.http import HttpRequest
 from common.model.spec.kinds.icmp import IcmpRequest
 from common.model.spec.kinds.tcp import TcpRequest
+from common.model.spec.kinds.websocket import WebsocketRequest
 from common.model.spec.parts import Assertion, AssertionKind, Comparator, Tls, check_headers
 from common.model.spec.request import MonitorRequest
 
@@ -31,6 +33,7 @@ __all__ = [
     "AssertionKind",
     "Comparator",
     "DnsRequest",
+    "GrpcRequest",
     "Headers",
     "HttpRequest",
     "IcmpRequest",
@@ -40,6 +43,7 @@ __all__ = [
     "TcpRequest",
     "Telemetry",
     "Tls",
+    "WebsocketRequest",
 ]
 
 MAX_TIMEOUT = 5 * MINUTE
