@@ -49,6 +49,7 @@ class Certificate(Struct, frozen=True, gc=False):
     issuer: str
     label: str = ""
     """Which certificate this is, for messages, when it is not simply that of the monitor's host."""
+    starts: int = 0
 
 
 class Measurement(Struct, kw_only=True, gc=False):

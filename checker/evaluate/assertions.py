@@ -30,6 +30,9 @@ _ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "gte": operator.ge,
     "lt": operator.lt,
     "lte": operator.le,
+    "length_eq": operator.eq,
+    "length_gte": operator.ge,
+    "length_lte": operator.le,
 }
 _NEGATIONS = {"not_eq": "eq", "not_contains": "contains", "empty": "not_empty"}
 _VERBS = {
@@ -44,6 +47,9 @@ _VERBS = {
     "empty": "be empty",
     "not_empty": "not be empty",
     "matches": "match",
+    "length_eq": "have a length of",
+    "length_gte": "have a length of at least",
+    "length_lte": "have a length of at most",
 }
 _SUBJECTS = {
     "statusCode": "the status",
@@ -55,7 +61,7 @@ _SUBJECTS = {
 }
 
 
-class AssertionResult(msgspec.Struct, gc=False):
+class AssertionResult(msgspec.Struct, gc=False, omit_defaults=True):
     """One assertion's result, free of secrets."""
 
     kind: str
@@ -64,6 +70,7 @@ class AssertionResult(msgspec.Struct, gc=False):
     target: str
     actual: str | None
     passed: bool
+    severity: str = "error"
 
 
 Finding = tuple[AssertionResult, str]
@@ -88,6 +95,8 @@ class Evidence:
         spend()
         try:
             values = self._values(assertion)
+            if assertion.compare.startswith("length_"):
+                values = _lengths(assertion, values)
         except _NoValue as error:
             return self.fail(assertion, str(error))
         actual = self._show(assertion, values) if values else None
@@ -101,6 +110,7 @@ class Evidence:
         key = self._redactor.clip(assertion.key, _SHOWN_CHARACTERS)
         target = self._redactor.clip(assertion.target, _SHOWN_CHARACTERS)
         result = AssertionResult(assertion.kind, key, assertion.compare, target, actual, passed)
+        result.severity = assertion.severity
         if passed:
             return result, ""
         subject = _SUBJECTS[assertion.kind].format(key or "the JSON")
@@ -117,7 +127,7 @@ class Evidence:
 
     def _show(self, assertion: Assertion, values: list[Any]) -> str:
         if assertion.kind == "header" and assertion.key.lower() == "set-cookie":
-            values = [hide_cookie(value) for value in values]
+            values = [hide_cookie(value) if isinstance(value, str) else value for value in values]
         # One character more than `clip` reads, so that it knows of the cut.
         texts = [_text(value)[: 2 * _SHOWN_CHARACTERS + 1] for value in values[:_SHOWN_VALUES]]
         return self._redactor.clip(", ".join(texts), _SHOWN_CHARACTERS)
@@ -139,9 +149,12 @@ class Evidence:
                 return [(measurement.certificate.expires - self._now) // DAY]
             case "jsonBody":
                 try:
-                    values = self._select(compile_path(assertion.key or "$"))
+                    path = compile_path(assertion.key or "$")
+                    values = self._select(path)
                 except ValueError as error:
                     raise _NoValue(str(error)) from None
+                if assertion.compare.startswith("length_") and not path.singular:
+                    return [values]
                 if not values and assertion.compare != "empty":
                     raise _NoValue("that path is missing from the body")
                 return values
@@ -184,6 +197,15 @@ def hide_cookie(header: str) -> str:
     """A Set-Cookie header with its name and attributes, but not its value."""
     pair, semicolon, attributes = header.partition(";")
     return pair[: pair.find("=") + 1] + HIDDEN + semicolon + attributes
+
+
+def _lengths(assertion: Assertion, values: list[Any]) -> list[int]:
+    """The number of DNS records, or of each value's characters, items or keys."""
+    if assertion.kind == "dnsRecord":
+        return [len(values)]
+    if not all(isinstance(value, str | list | dict) for value in values):
+        raise _NoValue("it is not a string, an array or an object")
+    return [len(value) for value in values]
 
 
 def _holds(assertion: Assertion, values: list[Any]) -> bool:

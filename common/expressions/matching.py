@@ -85,6 +85,8 @@ class Path:
         except (jsonpath.JSONPathError, RecursionError) as error:
             raise ValueError(f"not a JSONPath: {error.args[0]}") from None
         self._steps = plain_steps(self._query)
+        self.singular = isinstance(self._query, jsonpath.JSONPath) and self._query.singular_query()
+        """Whether it names one place, with no wildcard, slice or filter."""
         # The library intersects two paths in one quadratic step.
         self._cost = math.inf if "&" in dict(getattr(self._query, "paths", ())) else 0
 

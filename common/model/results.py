@@ -1,8 +1,9 @@
 """What a check leaves behind: a row for the store, and messages for the scheduler's feed."""
 
 from typing import Annotated, Any, Literal
+from zlib import crc32
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 Status = Literal["success", "degraded", "error"]
 Outcome = Literal["success", "degraded", "error", "missed", "refused", "invalid"]
@@ -18,6 +19,8 @@ _Span = Annotated[int, Meta(ge=0, le=10**12)]
 
 FEED = "feed"
 """The data source name under which the scheduler's `/v0/events` takes a checker's feed."""
+WARNING = "warning: "
+"""What begins each warning in the message of a check that passed."""
 
 
 def check_id(monitor_id: str, region: str, cron_timestamp: int) -> str:
@@ -51,7 +54,7 @@ class Row(Struct, rename="camel", kw_only=True, gc=False):
     timing: str | None = None
     headers: str | None = None
     assertions: str | None = None
-    """A JSON list of {kind, key, compare, target, actual, passed}."""
+    """A JSON list of {kind, key, compare, target, actual, passed}, with `severity` on a warning."""
     body: str | None = None
     records: str | None = None
     """A JSON object from record type to values, for DNS checks."""
@@ -88,6 +91,17 @@ class Verdict(Struct, array_like=True, tag="v", omit_defaults=True, gc=False):
     fault: Fault = ""
     row_pending: bool = False
     """The check counts as done only when a `Stored` names it."""
+    certificate_expires: int | None = None
+    warnings: tuple[int, ...] = ()
+    """From `warnings_of`."""
+
+
+def warnings_of(row: Row) -> tuple[int, ...]:
+    """Return a number for each warning of a check that passed, which stays the same from check to check."""
+    if row.error or not row.message or not row.assertions:
+        return ()
+    rules = (each for each in json.decode(row.assertions) if not each["passed"])
+    return tuple(crc32(json.encode([r["kind"], r["key"], r["compare"], r["target"]])) for r in rules)
 
 
 class Stored(Struct, array_like=True, tag="s"):

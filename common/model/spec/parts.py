@@ -9,10 +9,10 @@ from common.model.spec.keys import Headers, Mark, Public, Wire
 from common.record_types import record_type_code
 
 AssertionKind = Literal["statusCode", "header", "textBody", "jsonBody", "certificateDays", "dnsRecord"]
-Comparator = Literal[
-    "eq", "not_eq", "gt", "gte", "lt", "lte", "contains", "not_contains", "empty", "not_empty", "matches"
-]
-
+_Order = Literal["eq", "not_eq", "gt", "gte", "lt", "lte"]
+_Content = Literal["contains", "not_contains", "empty", "not_empty", "matches"]
+Comparator = Literal[_Order, _Content, "length_eq", "length_gte", "length_lte"]
+Severity = Literal["error", "warning"]
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -34,8 +34,15 @@ class Assertion(Wire, frozen=True):
     """Always text, as written. It is compared as a number where that makes sense."""
     key: Public = ""
     """The header's name, the JSONPath or the record type."""
+    severity: Severity = "error"
+    """If a `warning` does not hold, the check still passes."""
 
     def __post_init__(self) -> None:
+        if self.compare.startswith("length_"):
+            if self.kind in _NUMERIC_KINDS:
+                raise ValueError(f"{self.kind} is a number, which has no length")
+            if not re.fullmatch(r"[0-9]{1,15}", self.target.strip()):
+                raise ValueError(f"the target of {self.compare} must be a whole number")
         ordered = self.compare in ("gt", "gte", "lt", "lte")
         counted = self.kind in _NUMERIC_KINDS and self.compare in ("eq", "not_eq")
         if (ordered or counted) and as_number(self.target) is None:

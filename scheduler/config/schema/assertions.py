@@ -5,7 +5,7 @@ from typing import get_args
 
 from common.expressions.matching import compile_path, compile_pattern
 from common.model import spec
-from common.model.spec.parts import record_type
+from common.model.spec.parts import Severity, record_type
 from scheduler.config.yaml import values
 from scheduler.config.yaml.section import Section
 from scheduler.config.yaml.tree import Null
@@ -13,6 +13,7 @@ from scheduler.config.yaml.tree import Null
 _record_type = values.checked("a record type", record_type)
 _assertion_kind = values.choice("a kind of assertion", get_args(spec.AssertionKind))
 _comparator = values.choice("a comparator", get_args(spec.Comparator))
+_severity = values.choice("a severity", get_args(Severity))
 
 
 def _compiles(section: Section, key: str, compile_text: Callable[[str], object], text: str) -> None:
@@ -26,9 +27,10 @@ def _compiles(section: Section, key: str, compile_text: Callable[[str], object],
 def read_assertion(section: Section) -> spec.Assertion | None:
     report = section.context.report
     before = report.count
-    section.allow(("kind", "compare", "target", "key", "path"), ("kind", "compare"))
+    section.allow(("kind", "compare", "target", "key", "path", "severity"), ("kind", "compare"))
     kind = section.get("kind", _assertion_kind, None)
     compare = section.get("compare", _comparator, None)
+    severity = section.get("severity", _severity, "error")
     written = section.node.get("target")
     target = str(written) if type(written) is Null else section.secret("target")
     if compare not in (None, "empty", "not_empty") and written is None and report.count == before:
@@ -47,4 +49,6 @@ def read_assertion(section: Section) -> spec.Assertion | None:
         _compiles(section, key_name, compile_path, key)
     if compare == "matches":
         _compiles(section, "target", compile_pattern, target)
-    return section.build(spec.Assertion, kind, compare, target, key) if report.count == before else None
+    if report.count > before:
+        return None
+    return section.build(spec.Assertion, kind, compare, target, key, severity)
