@@ -143,7 +143,7 @@ async def test_after_a_restart_a_set_is_what_its_file_says(start, everything, tm
     shop, expected = config.monitors["shop"], written.monitors["shop"]
     assert replace(shop, source="", schedule=None) == replace(expected, schedule=None)
     assert all(getattr(shop, each.name) != each.default for each in fields(Monitor))
-    assert vars(shop.schedule).keys() == {"hours", "maintenance"}
+    assert vars(shop.schedule).keys() == {"hours", "maintenance", "declared"}
     for got, wanted in zip(shop.schedule.maintenance, expected.schedule.maintenance, strict=True):
         assert got == wanted
     assert shop.schedule.hours == expected.schedule.hours
