@@ -12,6 +12,7 @@ from checker.measurement import Failure
 from common.hosts import DEFAULT_PORTS, Url, ascii_host, parse_url, with_port
 from common.model.redaction import HARMLESS_HEADERS
 from common.model.spec import Headers, HttpRequest, Tls
+from common.model.spec.kinds.http import default_content_type
 
 REDIRECTS = {301, 302, 303, 307, 308}
 MAX_REDIRECTS = 10
@@ -63,8 +64,7 @@ class Hop(Struct, gc=False):
             pair = unquote_to_bytes(credentials if ":" in credentials else f"{credentials}:")
             yield "Authorization", f"Basic {b64encode(pair).decode()}"
         if self.body or self.method in ("POST", "PUT", "PATCH"):
-            is_json = self.body.lstrip()[:1] in (b"{", b"[")
-            yield "Content-Type", "application/json" if is_json else "application/x-www-form-urlencoded"
+            yield "Content-Type", default_content_type(self.body)
             yield "Content-Length", str(len(self.body))
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from common.model.spec import Assertion, Headers, MonitorRequest, Tls
 from common.model.spec.keys import Key, keys_of, tag_of
+from common.model.spec.kinds.steps import StepError, StepsRequest
 from common.model.spec.request import target_key
 from scheduler.config.channels import Channel
 from scheduler.config.schema.assertions import read_assertion
@@ -38,7 +39,21 @@ def read_fields(section: Section, struct: type[S]) -> S | None:
     }
     if report.count > before or None in map(section.raw, _required(struct)):
         return None
+    if struct is StepsRequest:
+        return section.build(partial(_build_steps, section, struct), **fields)
     return section.build(struct, **fields)
+
+
+def _build_steps(section: Section, struct: type[S], **fields: Any) -> S | None:
+    """Reports a mistake in one of the steps on the line of its own key."""
+    try:
+        return struct(**fields)
+    except StepError as error:
+        *parents, key = error.path
+        for place, inner in zip(parents, error.path[1:], strict=True):
+            section = section.sequence(place) if type(inner) is int else section.mapping(place) or section
+        section.problem(key, str(error))
+        return None
 
 
 def _read_tagged(section: Section, structs: Collection[type[S]], what: str) -> S | None:

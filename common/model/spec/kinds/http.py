@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from common.hosts import parse_url
+from common.model.spec.auth import Auth
 from common.model.spec.keys import Headers, IpVersion, Mark, UrlText
 from common.model.spec.parts import TOKEN, Tls, check_headers
 from common.model.spec.request import MonitorRequest
@@ -21,13 +22,14 @@ class HttpRequest(MonitorRequest, frozen=True, tag="http"):
     follow_redirects: bool = True
     ip_version: IpVersion | None = None
     tls: Tls | None = None
+    auth: Auth | None = None
 
     @property
     def target(self) -> str:
         return self.url  # What the base would find, without its search on every check.
 
     def __post_init__(self) -> None:
-        parse_url(self.url)
+        self.check_url(self.url)
         if self.method != "GET" and not TOKEN.fullmatch(self.method):
             raise ValueError("the method must be one word, such as GET or POST")
         if self.body and self.binary_body:
@@ -37,7 +39,20 @@ class HttpRequest(MonitorRequest, frozen=True, tag="http"):
         check_headers(self.headers)
         for name, value in self.headers:
             if name.lower() == "host":
-                try:
-                    parse_url(f"https://{value}")
-                except ValueError:
-                    raise ValueError("the Host header must be a host name with an optional port") from None
+                self.check_host_header(value)
+            elif self.auth and name.lower() == "authorization":
+                raise ValueError("give either auth or an Authorization header")
+
+    def check_url(self, url: str) -> None:
+        if parse_url(url).credentials and self.auth:
+            raise ValueError("give either auth or credentials in the URL")
+
+    def check_host_header(self, value: str) -> None:
+        try:
+            parse_url(f"https://{value}")
+        except ValueError:
+            raise ValueError("the Host header must be a host name with an optional port") from None
+
+
+def default_content_type(body: bytes) -> str:
+    return "application/json" if body.lstrip()[:1] in (b"{", b"[") else "application/x-www-form-urlencoded"
