@@ -66,6 +66,8 @@ class Measurement(Struct, kw_only=True, gc=False):
     transfer_us: int | None = None
     self_delay_us: int | None = None
     address: str | None = None
+    beyond_proxy: str | None = None
+    """With a proxy, `address` is the proxy's, and this is the last hop's own, if the checker knows it."""
     certificate: Certificate | None = None
     """Across redirects, the one that expires first."""
     status_code: int | None = None

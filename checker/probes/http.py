@@ -53,7 +53,9 @@ class HttpProbe:
         """Make one request on a connection of its own. Returns the response if it is a redirect to follow."""
         url, request = hop.url, cast(HttpRequest, spec.request)
         tls = (hop.tls or _DEFAULT_TLS) if url.scheme == "https" else None
-        to = Destination(url.host, url.port, request.ip_version, tls, hop.server_name(), protocols)
+        to = Destination(
+            url.host, url.port, request.ip_version, tls, hop.server_name(), protocols, request.proxy
+        )
         with closing(await self._connector.open(stopwatch, measurement, to)) as stream:
             version = Http2 if stream.alpn == "h2" else Http1
             exchange = version(hop.method, url.path, hop.all_headers(), hop.body)

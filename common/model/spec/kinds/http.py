@@ -6,6 +6,7 @@ from common.hosts import parse_url
 from common.model.spec.auth import Auth
 from common.model.spec.keys import Headers, IpVersion, Mark, UrlText
 from common.model.spec.parts import TOKEN, Tls, check_headers
+from common.model.spec.proxy import ProxyUrl, parse_proxy
 from common.model.spec.request import MonitorRequest
 
 
@@ -23,6 +24,7 @@ class HttpRequest(MonitorRequest, frozen=True, tag="http"):
     ip_version: IpVersion | None = None
     tls: Tls | None = None
     auth: Auth | None = None
+    proxy: ProxyUrl = ""
 
     @property
     def target(self) -> str:
@@ -34,6 +36,8 @@ class HttpRequest(MonitorRequest, frozen=True, tag="http"):
             raise ValueError("the method must be one word, such as GET or POST")
         if self.body and self.binary_body:
             raise ValueError("a request has a text body or a binary one, not both")
+        if self.proxy:
+            parse_proxy(self.proxy)
         if not self.headers:
             return
         check_headers(self.headers)

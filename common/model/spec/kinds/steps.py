@@ -114,6 +114,7 @@ class Step(Wire, frozen=True, kw_only=True):
         request, auth = self.request, self.request.auth
         yield ("request", "url"), request.url, True
         yield ("request", "body"), request.body, True
+        yield ("request", "proxy"), request.proxy, False
         for name, value in request.headers:
             yield ("request", "headers", name), value, name.lower() not in _FIXED_HEADERS
         if isinstance(auth, Login):
