@@ -1,6 +1,6 @@
 """A monitor file once it has been read and found valid."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -9,6 +9,7 @@ from msgspec import Meta
 from common.clock import MINUTE
 from common.model.spec import Spec
 from common.model.spec.keys import Wire
+from common.model.spec.kinds.heartbeat import JOB_REGION, HeartbeatRequest
 from scheduler.config.calendars import Calendar, Schedule
 from scheduler.config.channels import Channel
 from scheduler.config.sources.files import Sources
@@ -63,9 +64,23 @@ class Monitor:
     group: str = ""
     """Its heading on the status page."""
 
+    def __post_init__(self) -> None:
+        if self.is_job:
+            object.__setattr__(self, "regions", (JOB_REGION,))
+
     @property
     def id(self) -> str:
         return self.spec.id
+
+    @property
+    def is_job(self) -> bool:
+        """Whether it is a heartbeat monitor. The scheduler then gives its verdicts, as JOB_REGION."""
+        return type(self.spec.request) is HeartbeatRequest
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether checkers run it on a schedule."""
+        return self.active and not self.is_job
 
 
 @dataclass(frozen=True)
@@ -97,4 +112,13 @@ class Config:
 
     @property
     def regions(self) -> list[str]:
-        return sorted({region for m in self.monitors.values() if m.active for region in m.regions})
+        return sorted({region for m in self.monitors.values() if m.is_checked for region in m.regions})
+
+
+def shared_tokens(monitors: Mapping[str, Monitor]) -> Iterator[tuple[str, str]]:
+    """Yield the id of each job whose token an earlier one has, and the id of that one."""
+    owners: dict[str, str] = {}
+    for key, monitor in monitors.items():
+        request = monitor.spec.request
+        if type(request) is HeartbeatRequest and (owner := owners.setdefault(request.token, key)) != key:
+            yield key, owner

@@ -42,7 +42,7 @@ def define(monitors: Iterable[Monitor], key: str) -> Definitions:
     return {
         m.id: Definition(digest(m), m.regions, calendars(m.schedule))
         for m in monitors
-        if m.active and m.regions
+        if m.is_checked and m.regions
     }
 
 

@@ -41,7 +41,7 @@ def billed_bytes(request: Iterable[Message]) -> int:
 
 def estimate(monitors: Iterable[Monitor], window: int) -> Estimate:
     """Calendars are ignored, so this is the most that the file can ask for."""
-    monitors = [Monitor(m.spec, m.name, m.regions) for m in monitors if m.active]
+    monitors = [Monitor(m.spec, m.name, m.regions) for m in monitors if m.is_checked]
     planner = Planner(monitors, window)
     sampled = 60 if len(monitors) <= 1000 else 10 if len(monitors) <= 10_000 else 2
     busiest: Counter[tuple[str, bool]] = Counter()

@@ -13,7 +13,7 @@ from scheduler.config.model import Monitor
 
 class Planner:
     def __init__(self, monitors: Iterable[Monitor], window: int) -> None:
-        active = [m for m in monitors if m.active and m.regions]
+        active = [m for m in monitors if m.is_checked and m.regions]
         self.entries = entries_of(active, window)
         self.longest_check = max((m.spec.timeout * m.spec.attempts for m in active), default=0)
         self._schedules = {entry.schedule for entry in self.entries if entry.schedule}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scheduler.config.calendars import Calendar
-from scheduler.config.model import Config, Monitor
+from scheduler.config.model import Config, Monitor, shared_tokens
 from scheduler.config.problems import InvalidConfig, Problem
 from scheduler.config.schema.calendars import read_calendar
 from scheduler.config.schema.monitors import MonitorReader, Settings
@@ -137,6 +137,8 @@ def _monitors(
             if need_regions and monitor.active and not monitor.regions and not written:
                 section.problem("regions", "is required to run on a fleet; set it here or under `defaults`")
     _refuse_cycles(monitors, named_monitors)
+    for id, owner in shared_tokens(monitors):
+        named_monitors[id][0].problem(id, f"has the same token as {owner}; give each job its own")
     return monitors
 
 

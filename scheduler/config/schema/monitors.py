@@ -9,10 +9,12 @@ from common.model.openstatus import as_sent
 from common.model.packs import MAX_SPEC_BYTES, encode_spec
 from common.model.spec import KINDS, MAX_ATTEMPTS, MAX_TIMEOUT, HttpRequest, MonitorRequest, Spec, Telemetry
 from common.model.spec.keys import keys_of
+from common.model.spec.kinds.heartbeat import HeartbeatRequest
 from scheduler.config.calendars import Calendar, Schedule
 from scheduler.config.model import MAX_ESCALATIONS, AlertRule, Escalation, Monitor
 from scheduler.config.problems import either
 from scheduler.config.schema.assertions import read_assertion
+from scheduler.config.schema.jobs import job_settings
 from scheduler.config.schema.structs import read_fields, read_headers, read_struct
 from scheduler.config.yaml import values
 from scheduler.config.yaml.section import Section
@@ -146,6 +148,8 @@ class MonitorReader:
         struct = KINDS.get("http" if section.raw("kind") is None else section.get("kind", self._kind, ""))
         section.allow(self._keys, (struct.file_key,) if struct else ())
         settings = defaults | self._settings(section, openstatus=openstatus)
+        if struct is HeartbeatRequest:
+            settings = job_settings(section, settings)
         telemetry, inherited = settings.get("openTelemetry") or (None, {})
         section.context.secrets = dict(inherited)
         request = self._request(section, struct, openstatus=openstatus) if struct else None

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple, TypeVar
 
 from scheduler.config.calendars import Calendar, Schedule
-from scheduler.config.model import Config, Monitor
+from scheduler.config.model import Config, Monitor, shared_tokens
 from scheduler.config.problems import closest, printable
 from scheduler.config.sources.sets import AppliedSet, SetContent, monitor_of
 
@@ -20,7 +20,7 @@ _MAX_EXPLAINED = 20
 
 @dataclass(frozen=True)
 class Conflict:
-    kind: Literal["clash", "missing", "cycle"]
+    kind: Literal["clash", "missing", "cycle", "token"]
     subject: str
     """Such as `channel ops` or `fleet.heartbeat`."""
     sources: tuple[str, ...]
@@ -33,6 +33,8 @@ class Conflict:
         """A sentence for whoever has edited this source."""
         if self.kind == "cycle":
             return f"dependsOn forms a cycle: {self.detail}"
+        if self.kind == "token":
+            return f"{self.subject} has the same token as {self.detail}; give each job its own"
         if self.kind == "clash":
             owner = next(source for source in self.sources if source != edited)
             return f"{self.subject} already belongs to {_describe(owner)}"
@@ -92,6 +94,7 @@ def combine(files: Config, sets: Mapping[str, AppliedSet], *, complete: bool = T
     choosers = [setters["fleet.notify"]] if "fleet.notify" in setters else everyone
     conflicts += _missing(sets, {"channel": channels, "calendar": calendars, "monitor": monitors})
     conflicts += _break_cycles(monitors)
+    conflicts += [Conflict("token", f"monitor {key}", (), owner) for key, owner in shared_tokens(monitors)]
     config = replace(
         files,
         monitors=monitors,
