@@ -50,14 +50,20 @@ def readiness_response(problems: list[str]) -> web.Response:
     return json_response({"ready": not problems, "problems": problems}, 503 if problems else 200)
 
 
-def metrics_response(metrics: Iterable["Metric"]) -> web.Response:
+def metrics_response(metrics: Iterable["Metric"], more: bytes = b"") -> web.Response:
+    """`more` is further metrics, as text."""
     from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
 
     class Snapshot:
         def collect(self) -> list["Metric"]:
             return [*metrics, *PROCESS_COLLECTOR.collect()]
 
-    return web.Response(body=generate_latest(Snapshot()), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+    response = web.Response(
+        body=generate_latest(Snapshot()) + more, headers=headers, zlib_executor_size=2**16
+    )
+    response.enable_compression()
+    return response
 
 
 def local_url(host: str, port: int) -> str:

@@ -91,7 +91,7 @@ class Verdict(Struct, array_like=True, tag="v", omit_defaults=True, gc=False):
     fault: Fault = ""
     row_pending: bool = False
     """The check counts as done only when a `Stored` names it."""
-    certificate_expires: int | None = None
+    certificate_expires: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
     warnings: tuple[int, ...] = ()
     """From `warnings_of`."""
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-AlertKind = Literal["down", "degraded", "misconfigured", "trouble", "test"]
+AlertKind = Literal["down", "degraded", "misconfigured", "warning", "trouble", "test"]
 """What an alert is about. `trouble` is a health condition of farcheck itself."""
 Ending = Literal["recovered", "closed"]
 """`closed` when the monitor was paused or removed, so its recovery is not known."""
@@ -136,6 +136,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     up_since: int | None = None
     up_until: int = 0
     """When the votes that were in memory at the last shutdown expire."""
+    warning: Notice | None = None
+    warned_of: tuple[int, ...] = ()
+    """The numbers of the warnings that it stands for."""
 
 
 class Retry(Struct, frozen=True):

@@ -74,19 +74,18 @@ def build_app(scheduler: Scheduler) -> web.Application:
     app.on_startup.append(refuse_undeclared_routes)
     app.cleanup_ctx.append(lifetime)
     app.on_response_prepare.append(add_headers)
-    app.add_routes(_machine_routes(scheduler))
+    app.add_routes(_machine_routes(scheduler, cache))
     app.add_routes([route("GET", "/static/{name}", "public", assets.serve)])
     app.add_routes(LoginPages(sessions, limit, renderer, tokens).routes())
     _add_dashboard(app, scheduler, AccessApi(tokens, audit), cache, renderer)
     return app
 
 
-def _machine_routes(s: Scheduler) -> list[web.RouteDef]:
+def _machine_routes(s: Scheduler, cache: StatusCache) -> list[web.RouteDef]:
+    metrics = Metrics(s.status, s.feed, s.alerts, s.live_config, s.ticker, cache)
     return [
         route("POST", "/v0/events", "checker", Ingest(s.feed, s.settings.tinybird.datasource).serve),
-        route(
-            "GET", "/metrics", "metrics", Metrics(s.status, s.feed, s.alerts, s.live_config, s.ticker).serve
-        ),
+        route("GET", "/metrics", "metrics", metrics.serve),
         *health_routes(s.health, local=s.settings.transport == "local"),
     ]
 

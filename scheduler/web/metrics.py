@@ -15,6 +15,8 @@ from scheduler.feed import Feed
 from scheduler.fleet.status import FleetStatus, RegionStatus, StatusReader
 from scheduler.live_config import LiveConfig
 from scheduler.planning.tick import Ticker
+from scheduler.web.monitor_metrics import monitor_metrics
+from scheduler.web.status_cache import StatusCache
 
 RECENT_MINUTES = 10
 _ENDINGS = ("planned", "done", "missed", "refused", "invalid", "outstanding")
@@ -27,9 +29,11 @@ class Metrics:
     alerts: Alerts
     config: LiveConfig
     ticker: Ticker
+    cache: StatusCache
 
     async def serve(self, request: web.Request) -> web.Response:
-        return metrics_response(await self.collect())
+        each_monitor = await monitor_metrics(await self.cache.snapshot(), self.alerts)
+        return metrics_response(await self.collect(), each_monitor)
 
     async def collect(self) -> list[Metric]:
         status = await self.status.read(RECENT_MINUTES)

@@ -26,6 +26,8 @@ class MonitorState(Struct, frozen=True, gc=False):
     """When to stop waiting for other regions to run a check that some refuse."""
     refusing: dict[str, tuple[int, str]] = {}
     """The regions whose `refused` condition lists this monitor: since when, and the checker's message."""
+    warnings_seen: dict[int, int] = {}
+    """When each warning was last seen or, until it is sent, the round in which a quorum first saw it."""
 
     @property
     def level(self) -> int:

@@ -40,17 +40,22 @@ class Shift(NamedTuple):
     began: Round
 
 
+def votes_needed(votes: Round, regions: int, quorum: int | None) -> int:
+    """Return how many regions must agree in this round."""
+    eligible = regions & ~votes.void
+    if quorum is None:
+        return ((votes.heard | votes.awaited) & eligible).bit_count() // 2 + 1
+    return min(quorum, eligible.bit_count())
+
+
 def round_level(votes: Round, regions: int, quorum: int | None) -> int | None:
     """Return the round's level, or None if too few regions have voted to tell."""
     eligible = regions & ~votes.void
     heard = votes.heard & eligible
     reporting = (heard | votes.awaited & eligible).bit_count()
-    if quorum is None:
-        needed = reporting // 2 + 1
-    else:
-        needed = min(quorum, eligible.bit_count())
-        if reporting < needed:
-            reporting = eligible.bit_count()  # the silent regions could tip it either way
+    needed = votes_needed(votes, regions, quorum)
+    if reporting < needed:
+        reporting = eligible.bit_count()  # the silent regions could tip it either way
     if not heard:
         return None
     unsure = reporting - heard.bit_count()

@@ -13,7 +13,9 @@ MAX_MESSAGE = 300
 
 _OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 _CODES = {outcome: code for code, outcome in enumerate(_OUTCOMES)}
-_SLOT = Struct("<qqqB")
+_SLOT = Struct("<qqqqB")
+_NO_WARNINGS: dict[int, tuple[int, ...]] = {}
+"""Shared by most monitors, and never changed."""
 _WORST_FIRST = ("error", "degraded", "refused", "invalid", "missed", "success", "pending")
 
 
@@ -23,6 +25,8 @@ class Reading(NamedTuple):
     timestamp: int
     latency_us: int | None
     message: str
+    certificate_expires: int | None = None
+    warnings: tuple[int, ...] = ()
 
 
 @lru_cache(1024)
@@ -31,26 +35,35 @@ def _offsets(regions: tuple[str, ...]) -> dict[str, int]:
 
 
 class Readings:
-    __slots__ = ("_messages", "_offsets", "_slots")
+    __slots__ = ("_messages", "_offsets", "_slots", "warnings")
 
     def __init__(self, regions: tuple[str, ...], earlier: "Readings | None" = None) -> None:
         self._offsets = _offsets(regions)
         self._slots = bytearray(len(regions) * _SLOT.size)
         self._messages: dict[int, str] = {}
+        self.warnings: dict[int, tuple[int, ...]] = _NO_WARNINGS
         for region, seen in (earlier.latest() if earlier else {}).items():
             if region in self._offsets:
-                outcome, cron, at, latency, message = seen
-                self.note(Verdict("", region, cron, outcome, at, latency_us=latency, message=message))
+                self.note(Verdict("", region, **seen._asdict()))
 
     def note(self, verdict: Verdict) -> bool:
         """Keep the verdict if it is its region's newest."""
         offset = self._offsets[verdict.region]
-        cron, _, _, code = _SLOT.unpack_from(self._slots, offset)
+        cron, _, _, expires, code = _SLOT.unpack_from(self._slots, offset)
         if verdict.cron_timestamp <= cron and (verdict.cron_timestamp < cron or code != _CODES["missed"]):
             return False
         latency = -1 if verdict.latency_us is None else verdict.latency_us
         code = _CODES[verdict.outcome]
-        _SLOT.pack_into(self._slots, offset, verdict.cron_timestamp, verdict.timestamp, latency, code)
+        if verdict.certificate_expires or verdict.outcome in ("success", "degraded"):
+            expires = (
+                verdict.certificate_expires or 0
+            )  # A check that fails may not have seen the certificate.
+        _SLOT.pack_into(
+            self._slots, offset, verdict.cron_timestamp, verdict.timestamp, latency, expires, code
+        )
+        if verdict.warnings or self.warnings:
+            merged = self.warnings | {offset: verdict.warnings}
+            self.warnings = {key: found for key, found in merged.items() if found}
         if verdict.message:
             self._messages[offset] = sys.intern(verdict.message[:MAX_MESSAGE])
         elif self._messages:
@@ -61,8 +74,16 @@ class Readings:
         """Return the verdicts by region, leaving out regions that have sent none."""
         slots = zip(self._offsets.items(), _SLOT.iter_unpack(self._slots), strict=True)
         return {
-            region: Reading(_OUTCOMES[code], cron, at, None if us < 0 else us, self._messages.get(offset, ""))
-            for (region, offset), (cron, at, us, code) in slots
+            region: Reading(
+                _OUTCOMES[code],
+                cron,
+                at,
+                None if us < 0 else us,
+                self._messages.get(offset, ""),
+                expires or None,
+                self.warnings.get(offset, ()),
+            )
+            for (region, offset), (cron, at, us, expires, code) in slots
             if cron
         }
 
@@ -70,7 +91,7 @@ class Readings:
         """Group regions by what they saw in that round or a later one, the worst and commonest first."""
         groups: dict[tuple[str, str], list[str]] = defaultdict(list)
         slots = zip(self._offsets.items(), _SLOT.iter_unpack(self._slots), strict=True)
-        for (region, offset), (cron, _, _, code) in slots:
+        for (region, offset), (cron, *_, code) in slots:
             seen = (_OUTCOMES[code], self._messages.get(offset, ""))
             groups[seen if cron and cron >= since_round else ("pending", "")].append(region)
         found = (Finding(tuple(regions), *seen) for seen, regions in groups.items())

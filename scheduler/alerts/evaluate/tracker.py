@@ -125,7 +125,8 @@ class Tracker:
                         outliers.failing |= votes.errors
             if newest and (level is None or record.refused_in or record.refusal or state.refusing):
                 self._advance(tracked, now, verdict)
-            elif decided:  # Most verdicts leave their round's result as it was, and run no rule.
+            # Most verdicts leave their round's result as it was, and run no rule.
+            elif decided or verdict.warnings or state.warnings_seen:
                 self._advance(tracked, now)
         return pending, lifetime
 

@@ -10,12 +10,13 @@ from scheduler.alerts.evaluate.paging import page
 from scheduler.alerts.evaluate.refusals import judge_refusals
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.evaluate.status import decide_status
+from scheduler.alerts.evaluate.warnings import warn
 from scheduler.state.alert_types import Incident, Notification, Record
 
 MAX_AHEAD = 2 * MINUTE
 """A round further ahead than this was planned by a wrong clock, and would outrank every real one."""
 
-RULES = (decide_status, judge_refusals, page)
+RULES = (decide_status, judge_refusals, page, warn)
 """Each takes the state that the one before it returned."""
 
 
@@ -53,6 +54,8 @@ def merge(saved: Record, newer: Record) -> Record:
         base,
         told=newer.told.merged(saved.told) if newer.told else saved.told,
         refusal=newer.refusal.merged(saved.refusal) if newer.refusal else saved.refusal,
+        warning=newer.warning.merged(saved.warning) if newer.warning else saved.warning,
+        warned_of=newer.warned_of or saved.warned_of,
         refused_in=base.refused_in | newer.refused_in,
     )
 
@@ -86,7 +89,7 @@ def shut_down(state: MonitorState) -> Transition:
 
 def retire(record: Record, why: Literal["paused", "removed"], now: int) -> Transition:
     """End the incident, close the alerts and forget the monitor."""
-    notices = filter(None, (record.told, record.refusal))
+    notices = filter(None, (record.told, record.refusal, record.warning))
     return Transition(
         MonitorState(Record()),
         [each for notice in notices for each in notice.end("closed", now, f"the monitor was {why}")],

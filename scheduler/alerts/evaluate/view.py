@@ -21,6 +21,8 @@ class AlertView(Struct, frozen=True):
     problem: str = ""
     """Why no region can run the check, if none can."""
     readings: Readings | None = None
+    warning: str = ""
+    """The open warning. It may quote the target."""
 
     @property
     def regions(self) -> dict[str, Reading]:
@@ -34,8 +36,9 @@ def view(state: MonitorState, reports: Reports, clock: Clock) -> AlertView:
     reason, incident_id = (incident.reason, incident.id) if incident else ("", None)
     if state.status == "unknown":
         reason = problem or _why_unknown(state, reports, clock())
+    warning = record.warning.reason if record.warning else ""
     return AlertView(
-        state.status, state.since, reason, incident_id, record.held_by, problem, reports.readings
+        state.status, state.since, reason, incident_id, record.held_by, problem, reports.readings, warning
     )
 
 
