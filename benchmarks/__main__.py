@@ -10,7 +10,7 @@ from pathlib import Path
 
 PARTS = [
     *("checker", "timing", "hanging", "bodies", "probe_cost", "checker_api", "transports"),
-    *("scheduling", "alerts", "config", "commands", "history", "dashboard"),
+    *("scheduling", "alerts", "config", "commands", "history", "dashboard", "scrape"),
 ]
 RESULTS = Path("build/bench")
 

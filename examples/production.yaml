@@ -48,7 +48,7 @@ monitors:
       url: https://www.shop.example/
     assertions:
       - {kind: textBody, compare: contains, target: Add to basket}
-      - {kind: certificateDays, compare: gte, target: 14}
+      - {kind: certificateDays, compare: gte, target: 21, severity: warning}
 
   checkout:
     name: Checkout
