@@ -1,20 +1,25 @@
-"""Opens streams: dials through the address guard, and adds TLS with the library that the server needs."""
+"""Opens streams: through the address guard and any proxy, with the TLS library that the server needs."""
 
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from checker.measurement import CheckerError, Failure, Measurement, Refused
+from checker.measurement import CheckerError, Failure, Measurement
 from checker.net.cache import ExpiringCache
 from checker.net.network import Network
+from checker.net.starttls import PRELUDES
 from checker.net.stopwatch import Stopwatch
 from checker.net.stream import Hangup, Stream, connect
 from checker.net.tls.boringssl import BoringSslLayer, ChoseTls12
 from checker.net.tls.openssl import OpenSslLayer
 from checker.net.tls.trust import Trust
-from common.hosts import ip_literal, with_port
+from checker.net.tunnels import blaming, tunnel
+from common.hosts import ascii_host, ip_literal, with_port
 from common.model.spec import Tls
+from common.model.spec.proxy import Proxy, parse_proxy
+
+DEFAULT_TLS = Tls()
 
 
 class Destination(Struct, frozen=True, gc=False):
@@ -29,6 +34,16 @@ class Destination(Struct, frozen=True, gc=False):
     """To offer by ALPN."""
     proxy: str = ""
     """The monitor's `proxy`."""
+    starttls: str | None = None
+    """The protocol in which to ask for TLS."""
+
+
+def server_name(host: str, tls: Tls | None) -> str:
+    return ascii_host(tls.server_name) if tls and tls.server_name else host
+
+
+def _sni(name: str) -> str | None:
+    return None if ip_literal(name) else name.removesuffix(".")
 
 
 class _Untrusted(Failure):
@@ -43,6 +58,11 @@ class Connector:
 
     async def open(self, stopwatch: Stopwatch, measurement: Measurement, to: Destination) -> Stream:
         """The caller closes the stream. It must `send`, if only b"", for the last flight of TLS to leave."""
+        if to.proxy:
+            asked_for = await self._network.locate_beyond_proxy(
+                stopwatch, measurement, to.host, to.ip_version
+            )
+            to = replace(to, host=asked_for)
         spent, before = stopwatch.spent, (measurement.dns_us, measurement.connect_us, measurement.address)
         engaged = stopwatch.engaged
         stream = await self._dial(stopwatch, measurement, to)
@@ -79,30 +99,53 @@ class Connector:
         return stream
 
     async def _dial(self, stopwatch: Stopwatch, measurement: Measurement, to: Destination) -> Stream:
-        """Connect to the first address that answers. Layers that go below TLS belong here."""
-        if to.proxy:
-            raise Refused("this checker cannot use a proxy")
-        addresses = await self._network.locate(stopwatch, measurement, to.host, to.ip_version)
-        stopwatch.doing = "connecting to " + " or ".join([with_port(each, to.port) for each in addresses])
-        stream = await connect(stopwatch, [(each, to.port) for each in addresses])
+        """Connect, and add the layers that go below TLS."""
+        if to.proxy and (proxy := parse_proxy(to.proxy)):
+            with blaming(proxy, stopwatch):
+                stream = await self._tunnel(stopwatch, measurement, proxy, to)
+        else:
+            stream = await self._connect(stopwatch, measurement, to.host, to.port, to.ip_version)
+        measurement.connect_us = stopwatch.lap(measurement.connect_us)
+        if to.starttls:
+            await stream.add_layer(PRELUDES[to.starttls](stopwatch))
+        return stream
+
+    async def _connect(
+        self, stopwatch: Stopwatch, measurement: Measurement, host: str, port: int, version: int | None
+    ) -> Stream:
+        """Connect to the first address that answers."""
+        addresses = await self._network.locate(stopwatch, measurement, host, version)
+        stopwatch.doing = "connecting to " + " or ".join([with_port(each, port) for each in addresses])
+        stream = await connect(stopwatch, [(each, port) for each in addresses])
         stopwatch.connected = True
         measurement.address = stream.endpoint[0]
-        measurement.connect_us = stopwatch.lap(measurement.connect_us)
+        return stream
+
+    async def _tunnel(
+        self, stopwatch: Stopwatch, measurement: Measurement, proxy: Proxy, to: Destination
+    ) -> Stream:
+        measurement.address = None  # The monitor chose the proxy, and no redirect did.
+        stream = await self._connect(stopwatch, measurement, proxy.host, proxy.port, None)
+        if proxy.scheme == "https":
+            stopwatch.doing = "making the TLS handshake"
+            # Its certificate is not the target's, so it stays out of the measurement.
+            check = partial(self._check_chain, Measurement(), proxy.host, DEFAULT_TLS)
+            await stream.add_layer(OpenSslLayer(_sni(proxy.host), (), check, DEFAULT_TLS))
+        await stream.add_layer(tunnel(stopwatch, proxy, to.host, to.port))
         return stream
 
     async def _add_tls(
         self, stream: Stream, measurement: Measurement, to: Destination, tls: Tls, *, fast: bool
     ) -> Stream:
         name, stopwatch = to.server_name, stream.stopwatch
-        sni = None if ip_literal(name) else name.removesuffix(".")
-        offer = (sni, to.protocols, partial(self._check_chain, measurement, name, tls))
+        offer = (_sni(name), to.protocols, partial(self._check_chain, measurement, name, tls))
         try:
             stopwatch.doing = f"making the TLS handshake with {name}"
             layer = BoringSslLayer(*offer) if fast else OpenSslLayer(*offer, tls)
-            await stream.add_layer(layer)
         except BaseException:
             stream.close()
             raise
+        await stream.add_layer(layer)
         stream.alpn = layer.protocol
         measurement.tls_us = stopwatch.lap(measurement.tls_us)
         return stream

@@ -9,6 +9,8 @@ _METADATA = {
     ip_address(each) for each in ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200", "168.63.129.16")
 }
 """The cloud metadata services that lie outside the link-local ranges."""
+_METADATA_NAMES = {"metadata", "metadata.google.internal", "metadata.goog"}
+_METADATA_NAMES |= {"instance-data", "instance-data.ec2.internal"}
 _NAT64 = ip_network("64:ff9b::/96")
 _PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")
 
@@ -23,11 +25,22 @@ def refusal(address: str, allow_private: AllowPrivate, redirected_from: str | No
         return f"{address} is a multicast address, which is never checked"
     if _is_public(ip):
         return None
-    if redirected_from is not None and _is_public(_destination(redirected_from)):
+    if redirected_from is not None and is_public(redirected_from):
         return f"a public address redirected to the private address {address}, which is never followed"
     if allow_private is True or any(ip in network for network in allow_private or ()):
         return None
     return f"{address} is a private address; to check it, allow it in the checker's ALLOW_PRIVATE_TARGETS"
+
+
+def is_public(address: str) -> bool:
+    return _is_public(_destination(address))
+
+
+def customary_addresses(name: str) -> list[str]:
+    """What a name means on any machine that knows it, such as a proxy, even if the checker does not."""
+    if name in _METADATA_NAMES:
+        return ["169.254.169.254"]
+    return ["127.0.0.1"] if name.endswith(".localhost") or name == "localhost.localdomain" else []
 
 
 def _destination(address: str) -> IPv4Address | IPv6Address:

@@ -75,7 +75,10 @@ class Stream(Contender):
         raise OSError(code, os.strerror(code))
 
     async def add_layer(self, layer: Layer) -> None:
-        """Make the layer's handshake through those below it. Its last flight leaves with the next `send`."""
+        """Make the layer's handshake through those below it, and close the stream if that fails.
+
+        The layer's last flight leaves with the next `send`.
+        """
         data = b""
         try:
             while not layer.handshake(data):
@@ -85,7 +88,11 @@ class Stream(Contender):
                 if not (data := await self.receive(LARGE_READ)):
                     raise Hangup(f"the server closed the connection while {self.stopwatch.doing}")
         except LayerError as error:
+            self.close()
             raise self._failure(error) from None
+        except BaseException:
+            self.close()
+            raise
         self._layers += (layer,)
         self._after_handshake = True
 

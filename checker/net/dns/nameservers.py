@@ -52,6 +52,12 @@ class Nameservers:
         self._next_trial = None
         return reply
 
+    async def ask_once(
+        self, stopwatch: Stopwatch, name: str, types: Sequence[int], grace: Grace | None = None
+    ) -> tuple[list[bytes], str]:
+        """As `queries.ask`, for a caller that can do without the answer and need not know who failed."""
+        return await ask(stopwatch, self._endpoints, name, types, grace, ours=True)
+
     async def _require_working(self) -> None:
         """Test the servers, and put the first that works in front."""
         working = await first_working(self._endpoints)

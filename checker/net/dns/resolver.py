@@ -57,14 +57,16 @@ class Resolver:
                 raise Failure(f"{host} has no IPv{version} address")
         return addresses
 
-    async def look_up(self, stopwatch: Stopwatch, host: str, version: int | None) -> list[str]:
+    async def look_up(
+        self, stopwatch: Stopwatch, host: str, version: int | None, *, once: bool = False
+    ) -> list[str]:
         """IPv6 and IPv4 addresses by turns, so that a dead family costs one step of the race."""
         stopwatch.doing = f"looking up {host}"
-        servers = self.servers
+        ask = self.servers.ask_once if once else self.servers.ask
         searched = [f"{host}.{domain}" for domain in self._search if domain != "." and host[-1] != "."]
         exists = False
         for name in [host, *searched] if "." in host else [*searched, host]:
-            answers, _ = await servers.ask(stopwatch, name, _TYPES[version], _grace)
+            answers, _ = await ask(stopwatch, name, _TYPES[version], _grace)
             if addresses := list(filter(None, chain(*zip_longest(*map(addresses_in, answers))))):
                 return addresses[:_MAX_ADDRESSES]
             exists = exists or any(response_code(answer) != NXDOMAIN for answer in answers)

@@ -29,6 +29,7 @@ _BAD_CHUNK = "the body's chunked encoding is malformed"
 class Http1:
     unread = b""
     done = False
+    _after_status = ""
     _searched = 0
     _interim_bytes = 0
     _size = 0
@@ -58,9 +59,15 @@ class Http1:
                     head = _FOLD.sub(" ", head.replace("\r\n", "\n"))
                 fields = [(name.rstrip().lower(), text.rstrip(" \t")) for name, text in _FIELD.findall(head)]
                 self._choose_framing(status, fields)
+                self._after_status = head[match.end() :]
                 self._may_be_unchunked = self._chunks is not None and head.startswith("/1.0")
                 return status, fields
         return None
+
+    @property
+    def reason(self) -> str:
+        """The words after the final status code."""
+        return self._after_status.partition("\n")[0].strip().encode(errors="replace").decode()
 
     def _take_head(self) -> str | None:
         unread = self.unread

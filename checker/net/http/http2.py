@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Sequence
 from typing import cast
 
 from jh2._hazmat import Decoder, Encoder, HPACKError, OversizedHeaderListError
@@ -59,6 +60,7 @@ _PREFACE = (
 class Http2:
     unread = b""
     done = False
+    trailers: Sequence[tuple[str, str]] = ()
     _head: tuple[int, Fields] | None = None
     _block: bytes | None = None
     """A block of headers that is still to be continued."""
@@ -68,13 +70,14 @@ class Http2:
     _length: int | None = None
     _initial_window = _stream_window = _connection_window = _DEFAULT_WINDOW
 
-    def __init__(self, method: str, path: str, headers: Fields, body: bytes) -> None:
+    def __init__(self, method: str, path: str, headers: Fields, body: bytes, scheme: str = "https") -> None:
         """The first header must be Host."""
         self._bodiless = method == "HEAD"
         self._upload = memoryview(body)
         self._pieces: list[bytes] = []
         self._decoder = Decoder(_FIELD_OVERHEAD * MAX_HEADER_BYTES)
-        self.outgoing = _PREFACE + _request_frames(method, path, headers, 0 if body else _END_STREAM)
+        flags = 0 if body else _END_STREAM
+        self.outgoing = _PREFACE + _request_frames(method, scheme, path, headers, flags)
         self._send_body()
 
     def _send_body(self) -> None:
@@ -186,6 +189,8 @@ class Http2:
             self._read_head(fields)
         elif not self._block_ends_stream:
             raise _malformed("headers came in the middle of the body")
+        else:
+            self.trailers = fields
         if self._block_ends_stream:
             if self._head is None:
                 raise _malformed("the stream ended without a final response")
@@ -252,8 +257,8 @@ def _unpadded(flags: int, payload: bytes) -> bytes:
     return payload[1 : len(payload) - payload[0]]
 
 
-def _request_frames(method: str, path: str, headers: Fields, flags: int) -> bytes:
-    fields = [(":method", method), (":scheme", "https"), (":authority", headers[0][1]), (":path", path)]
+def _request_frames(method: str, scheme: str, path: str, headers: Fields, flags: int) -> bytes:
+    fields = [(":method", method), (":scheme", scheme), (":authority", headers[0][1]), (":path", path)]
     for name, value in headers:
         name = name.lower()
         if name == "te":
