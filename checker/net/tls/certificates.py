@@ -60,12 +60,20 @@ class Fields:
         fields = [each for each in _elements(signed) if each[0] != _VERSION]
         _, _, (_, self.issuer), (_, validity), (_, self.subject), *rest = fields
         self._extensions = dict(rest).get(_EXTENSIONS, b"")
-        _, (tag, end) = _elements(validity)
+        self._start, (tag, end) = _elements(validity)
         self.expires = _parse_time(tag, end.decode())
 
     def describe(self, *, as_ca: bool = False) -> Certificate:
         subject, issuer = _format(self.subject), sys.intern(_format(self.issuer))
-        return Certificate(self.expires, subject, issuer, f"the CA {subject}" if as_ca else "")
+        label = f"the CA {subject}" if as_ca else ""
+        return Certificate(self.expires, subject, issuer, label, self._starts())
+
+    def _starts(self) -> int:
+        """0 if it cannot be read. Only the default certificate warning needs it."""
+        try:
+            return _parse_time(self._start[0], self._start[1].decode())
+        except (ValueError, OverflowError):
+            return 0
 
     def is_for(self, host: str) -> bool:
         """By RFC 9525, in which the common name does not count."""
