@@ -18,7 +18,7 @@ class Leadership:
     def __init__(self, lease: Lease, clock: Clock) -> None:
         self.fenced = lease.fenced
         self._lease = lease
-        self._epoch = lease.epoch
+        self.epoch = lease.epoch or 0
         self._clock = clock
         self._now = asyncio.get_running_loop().time
         self._awake_at, self._awake_by_clock = lease.renewed_at, clock()
@@ -26,7 +26,7 @@ class Leadership:
 
     @property
     def lost(self) -> bool:
-        return self._lease.epoch != self._epoch
+        return self._lease.epoch != self.epoch
 
     def may_act(self) -> bool:
         """False after a stall in which a standby could have taken over, until a renewal shows that none did.

@@ -21,6 +21,7 @@ from scheduler.web.forwarding import Forwarding, NotDelivered, open_session
 from scheduler.web.health import alive_response
 from scheduler.web.peers import (
     CALLER_HEADER,
+    COPY_PATH,
     HAND_OVER_SECONDS,
     LEASE_HEADER,
     NEW_LEADER_PATH,
@@ -66,6 +67,7 @@ class Front:
         self.app.router.add_get("/health", self._health)
         self.app.router.add_get("/ready", self._ready)
         self.app.router.add_post(NEW_LEADER_PATH, self.peers.hear_new_leader)
+        self.app.router.add_post(COPY_PATH, self.peers.hear_copy)
         self.app.router.add_route("*", STANDBY_PATH, self.peers.hear_standby)
         self.app.router.add_route("*", "/{path:(?s:.*)}", self._handle)
 

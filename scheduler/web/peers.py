@@ -18,6 +18,7 @@ from common.clock import wall_clock
 from common.model.results import FEED, FeedItem
 from common.tasks import running
 from common.web import error_response, same_secret
+from scheduler.cluster.copies import Copies, Copy, Peer
 from scheduler.cluster.election import Election, Leader
 from scheduler.web.standbys import Report, Standbys, digests
 
@@ -28,6 +29,8 @@ CALLER_HEADER = "X-Farcheck-Caller"
 """The address of the client whose request is being passed on."""
 NEW_LEADER_PATH = "/peers/leader"
 STANDBY_PATH = "/peers/standby"
+COPY_PATH = "/peers/alerts"
+MAX_COPY_BYTES = 128 << 20
 HAND_OVER_SECONDS = 20
 """How long a scheduler may be without a leader before it stops waiting for one."""
 EVERY_SECONDS = 0.5
@@ -50,6 +53,7 @@ class Peers:
         self._secret = secret
         self._shared = {"CRON_SECRET": secret, "DASHBOARD_TOKEN": dashboard_token}
         self.standbys = Standbys(digests(self._shared, election.lease.holder), wall_clock)
+        self.copies = Copies(election, self._standby_peers, self._send_copy)
         self._unsaved: list[FeedItem] = []
         self._election = election
         self._session = session
@@ -89,7 +93,7 @@ class Peers:
         self._unsaved = list(items)
 
     async def run(self) -> None:
-        async with running(self._tell_replaced(), self._keep_in_touch()):
+        async with running(self._tell_replaced(), self._keep_in_touch(), self.copies.run()):
             while True:
                 if await self._leader_answers():
                     self.found_leader()
@@ -113,6 +117,19 @@ class Peers:
         if request.method == "POST":
             self.standbys.hear(msgspec.json.decode(await request.read(), type=Report))
         return web.Response()
+
+    async def hear_copy(self, request: web.Request) -> web.Response:
+        if not self.is_for_us(request) or CALLER_HEADER in request.headers:
+            return misdirected()
+        body = await request.clone(client_max_size=MAX_COPY_BYTES).read()
+        self.copies.receive(msgspec.msgpack.decode(body, type=Copy))
+        return web.Response()
+
+    def _standby_peers(self) -> list[Peer]:
+        return [Peer(report.holder, report.url) for report in self.standbys.reports()]
+
+    async def _send_copy(self, peer: Peer, copy: Copy) -> bool:
+        return await self._ask(peer, "POST", COPY_PATH, msgspec.msgpack.encode(copy)) == HTTPStatus.OK
 
     async def _keep_in_touch(self) -> None:
         async def reach(standby: Report) -> None:
@@ -154,7 +171,7 @@ class Peers:
             await asyncio.sleep(EVERY_SECONDS)
 
     async def _ask(
-        self, peer: Leader | Report, method: str, path: str, body: bytes | None = None
+        self, peer: Leader | Report | Peer, method: str, path: str, body: bytes | None = None
     ) -> int | None:
         """Returns the status, or None if there was no answer."""
         url = peer.url + path

@@ -1,11 +1,13 @@
 """Notices a region in which nearly everything fails while the other regions pass."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
 
 from common.clock import MINUTE
+from scheduler.alerts.evaluate.lone_failures import Evidence, fails_alone
 from scheduler.alerts.evaluate.quorum import Round
 from scheduler.conditions import Condition
+from scheduler.config.model import Monitor
 
 SAMPLE = 50
 """How many of the monitors checked last are looked at. Start times are hashed, so they are a fair sample."""
@@ -54,7 +56,7 @@ class Region:
             seen.add(monitor_id)
             if not votes.errors & self.bit:
                 passing += 1
-            elif 2 * votes.errors.bit_count() <= votes.heard.bit_count():
+            elif fails_alone(votes, self.bit):
                 alone += 1
         return alone, passing, len(seen)
 
@@ -68,11 +70,29 @@ class Outliers:
         """The suspected regions, whose votes are ignored."""
         self.failing = 0
         """The regions that failed in any round voted in since they were last judged."""
+        self._comparable: dict[int, Region] = {}
+        """The regions that share enough monitors with others to be suspected, by bit."""
+        self._evidence: dict[int, Evidence] = {}
+        """Gathered at most once between two judgements."""
         for name, region in self.regions.items():
             region.suspected_since, region.suspected_until = min(suspected[name], now), now + EVIDENCE_LASTS
 
     def mask(self, names: Sequence[str]) -> int:
         return sum({self.regions.setdefault(name, Region(1 << len(self.regions))).bit for name in names})
+
+    def configure(self, monitors: Iterable[Monitor]) -> None:
+        shared: Counter[str] = Counter()
+        for regions, count in Counter(m.regions for m in monitors if len(m.regions) > 1).items():
+            shared.update(dict.fromkeys(regions, count))
+        self._comparable = {r.bit: r for name, r in self.regions.items() if shared[name] >= FEWEST}
+
+    def doubts(self, votes: Round, since: int) -> bool:
+        """Whether a failing round rests on one region, which has not shown that it was well since then."""
+        if not (region := self._comparable.get(votes.errors & ~votes.void)):
+            return False
+        if region.bit not in self._evidence:
+            self._evidence[region.bit] = Evidence(region.bit, (each for _, each in region.recent))
+        return not self._evidence[region.bit].clears(since, votes.due)
 
     def suspected(self) -> dict[str, int]:
         """Return the suspected regions, and since when."""
@@ -90,6 +110,7 @@ class Outliers:
 
     def judge(self, now: int) -> list[int]:
         """Judge the regions that are failing or suspected. Returns the bits of those newly suspected."""
+        self._evidence.clear()
         in_question, self.failing = self.failing | self.void, 0
         changed = [each.bit for each in self.regions.values() if each.bit & in_question and each.judge(now)]
         self.void ^= sum(changed)

@@ -9,7 +9,7 @@ from scheduler.alerts.model import stable_id
 from scheduler.alerts.notify.dispatcher import Dispatcher
 from scheduler.alerts.notify.formatting import CLEARED, REMEDY
 from scheduler.conditions import Condition
-from scheduler.state.alert_types import Notice
+from scheduler.state.alert_types import Ending, Notice
 from scheduler.state.alerts import AlertChanges
 
 REDISCOVERY = 5 * MINUTE
@@ -30,6 +30,14 @@ class FleetAlerts:
     def restore(self, saved: Mapping[str, Notice], now: int) -> None:
         self._told = {**saved, **{key: notice.merged(saved.get(key)) for key, notice in self._told.items()}}
         self.presume(now)
+
+    def open_alerts(self) -> dict[str, Notice]:
+        return dict(self._told)
+
+    def close_since(self, time: int, reason: str, now: int) -> None:
+        """End the alerts that were raised after a time, though their conditions may last."""
+        for key in [key for key, notice in self._told.items() if notice.told_at > time]:
+            self._end(key, "closed", reason, now)
 
     def save_all(self) -> None:
         for key, notice in self._told.items():
@@ -56,7 +64,7 @@ class FleetAlerts:
             if key in true:
                 self._presumed_until.pop(key, None)
             elif now >= self._presumed_until.get(key, 0):
-                self._clear(key, now)
+                self._end(key, "recovered", CLEARED + self._told[key].reason.partition(REMEDY)[0], now)
         for condition in conditions:
             if (key := condition.key) not in self._told:
                 reason = f"{condition.cause}.{REMEDY}{condition.remedy}."
@@ -77,9 +85,8 @@ class FleetAlerts:
         self._told[key] = notice
         self._changes.save_fleet_alert(key, notice)
 
-    def _clear(self, key: str, now: int) -> None:
+    def _end(self, key: str, ending: Ending, reason: str, now: int) -> None:
         notice = self._told.pop(key)
         self._changes.save_fleet_alert(key, None)
-        reason = CLEARED + notice.reason.partition(REMEDY)[0]
-        for notification in notice.end("recovered", now, reason):
+        for notification in notice.end(ending, now, reason):
             self._dispatcher.notify(*notification)

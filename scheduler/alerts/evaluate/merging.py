@@ -1,0 +1,35 @@
+"""Gives every open alert its end, when a monitor has two records that were built apart or loses its own."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from scheduler.state.alert_types import Notification, Record
+
+
+def merge(first: Record, second: Record, ended: Collection[str] = ()) -> Record:
+    """The record with the later round gives the status, and `second` if neither is later.
+
+    `ended` has the incidents whose channels need nothing more from the other record.
+    """
+    base, other = (
+        (second, first) if second.decided_at and second.settled >= first.settled else (first, second)
+    )
+    notices = base.notices()
+    for name, notice in other.notices().items():
+        if notice.incident_id not in ended or notice.duplicates:
+            notices[name] = notices[name].merged(notice) if name in notices else notice
+    warned_of = base.warned_of if base.warning else other.warned_of
+    return replace(base, **notices, warned_of=warned_of, refused_in=base.refused_in | second.refused_in)
+
+
+def abandon(record: Record, saved_at: int, reason: str, now: int) -> tuple[Record, list[Notification]]:
+    """Close and forget the alerts that began after the last save."""
+    unsaved = {
+        name: notice
+        for name, notice in record.notices().items()
+        if (record.decided_at if notice is record.told else notice.since) > saved_at
+    }
+    ends = [end for notice in unsaved.values() for end in notice.end("closed", now, reason)]
+    warned_of = () if "warning" in unsaved else record.warned_of
+    return replace(record, **dict.fromkeys(unsaved), warned_of=warned_of), ends
