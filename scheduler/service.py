@@ -10,6 +10,7 @@ from common.clock import Clock
 from common.errors import Unavailable
 from common.tasks import running
 from common.transports.base import Transport
+from scheduler.alerts.mirror import Keeper
 from scheduler.alerts.service import Alerts
 from scheduler.applied_sets import AppliedSets
 from scheduler.cluster.leadership import Leadership, acquire_unless_led, fenced, leading
@@ -37,6 +38,7 @@ from scheduler.state.base import Database
 from scheduler.state.lease import Lease
 from scheduler.state.lock import sole_use_of
 from scheduler.state.opening import open_database
+from scheduler.state.reserve_file import ReserveFile
 from scheduler.state.retention import RetentionClock
 from scheduler.state.starts import Starts
 from scheduler.tick_loop import TickLoop
@@ -58,6 +60,7 @@ class Scheduler:
         clock: Clock,
         retention_clock: RetentionClock,
         leadership: Leadership | None = None,
+        keeper: Keeper | None = None,
     ) -> None:
         gate = leadership.gate if leadership else always_open
         self.leadership = leadership
@@ -81,6 +84,7 @@ class Scheduler:
             key=settings.cron_secret,
             is_extra_round=self.ledger.is_extra_round,
             gate=gate,
+            keeper=keeper,
         )
         self.dead_letters = DeadLetters(db, self.router, clock)
         self.on_demand = OnDemandChecks(db, self.router, self.fleet, clock)
@@ -153,10 +157,12 @@ async def open_scheduler(
     clock: Clock,
     leadership: Leadership | None = None,
     save_seconds: float = 1,
+    keeper: Keeper | None = None,
 ) -> AsyncIterator[Scheduler]:
     """Without `leadership`, this first makes sure that no other scheduler uses the databases.
 
     After the block, unsaved state waits up to `save_seconds` for a database that is failing.
+    `keeper` holds a copy of it meanwhile. With SQLite that is a reserved file.
     """
     async with AsyncExitStack() as stack:
         leadership = leadership or await stack.enter_async_context(_alone(settings, clock))
@@ -169,8 +175,10 @@ async def open_scheduler(
         if settings.tinybird.read_token:
             history = tinybird = TinybirdHistory(settings.tinybird, clock)
             stack.push_async_callback(tinybird.close)
+        if not (keeper or settings.database_url):
+            keeper = ReserveFile(settings.data_dir)
         scheduler = Scheduler(
-            settings, config, db, store, history, open_transport, clock, retention_clock, leadership
+            settings, config, db, store, history, open_transport, clock, retention_clock, leadership, keeper
         )
         stack.push_async_callback(scheduler.router.close)
         try:

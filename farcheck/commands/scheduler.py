@@ -19,7 +19,9 @@ from farcheck import process
 from farcheck.monitor_files import MonitorFiles
 from farcheck.options import Scheduling
 from farcheck.options.servers import SchedulerOptions
+from scheduler.alerts.mirror import Keeper
 from scheduler.cluster.address import default_advertise_url
+from scheduler.cluster.caretaker import taking_care
 from scheduler.cluster.channels import FleetChannels
 from scheduler.cluster.election import Election
 from scheduler.cluster.leaderless import alert_while_leaderless
@@ -98,7 +100,7 @@ class _Command:
 
         @asynccontextmanager
         async def lead(leadership: Leadership) -> AsyncIterator[None]:
-            async with self._open(leadership) as service:
+            async with self._open(leadership, front.peers.copies.keeper(leadership)) as service:
                 service.health.sources.append(front.peers.standbys.conditions)
                 try:
                     async with front.answering(build_app(service), leadership), self._run(service):
@@ -122,19 +124,26 @@ class _Command:
                     await server.aclose()
                     resign.set()
 
-                async with running(finish_requests_and_resign(), self._watch_for_leader(front, config, db)):
+                async with running(finish_requests_and_resign()), self._watch_for_leader(front, config, db):
                     await election.run(lead, resign)
 
-    async def _watch_for_leader(self, front: Front, config: Config, db: Database) -> None:
-        known, public_url = FleetChannels(config, db), self._settings.public_url
-        async with running(known.run()):
-            await alert_while_leaderless(front.peers.leaderless, lambda: known.config, public_url, wall_clock)
+    @asynccontextmanager
+    async def _watch_for_leader(self, front: Front, config: Config, db: Database) -> AsyncIterator[None]:
+        known = FleetChannels(config, db)
+        watch = (front.peers.leaderless, lambda: known.config, self._settings.public_url, wall_clock)
+        async with (
+            running(known.run(), alert_while_leaderless(*watch)),
+            taking_care(front.peers.copies, *watch),
+        ):
+            yield
 
     @asynccontextmanager
-    async def _open(self, leadership: Leadership | None = None) -> AsyncIterator[Scheduler]:
+    async def _open(
+        self, leadership: Leadership | None = None, keeper: Keeper | None = None
+    ) -> AsyncIterator[Scheduler]:
         config = await self._files.load()
         async with open_scheduler(
-            self._settings, config, self._transports, wall_clock, leadership, SAVE_SECONDS
+            self._settings, config, self._transports, wall_clock, leadership, SAVE_SECONDS, keeper
         ) as service:
             await self._files.attach(service)
             yield service

@@ -7,7 +7,9 @@ longer collected. The first write that succeeds then replaces the tables with wh
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
+
+from msgspec import Struct
 
 from common.clock import DAY
 from common.errors import Unavailable
@@ -26,9 +28,18 @@ WRITE_SECONDS = 3
 """How long a page waits for its commit."""
 
 
+class Unsaved(Struct):
+    """History that waits in the journal alone. It is mirrored with the rest of the alert state."""
+
+    incidents: list[Incident] = []
+
+
 class Journal:
-    def __init__(self, db: Database, save_all: Callable[[], None]) -> None:
+    def __init__(
+        self, db: Database, save_all: Callable[[], None], after_commit: Callable[[], Awaitable[None]]
+    ) -> None:
         """`save_all` must save everything that is in memory to this journal again."""
+        self._after_commit = after_commit
         self._repository = AlertRepository(db)
         self._db = db
         self._save_all = save_all
@@ -41,6 +52,7 @@ class Journal:
         """Why alert state is not reaching the disk."""
 
     def save_incident(self, incident: Incident) -> None:
+        self.changes.count += 1
         self._incidents[incident.id] = incident
         if len(self._incidents) > MAX_UNSAVED:
             self._incidents.popitem(last=False)
@@ -64,6 +76,26 @@ class Journal:
                 self._rewrite_next()
         elif self._has_changes() or self._lock.locked():
             await self._write_in_time()
+        await self._after_commit()
+
+    @property
+    def version(self) -> int:
+        """A positive number that rises with every change."""
+        return self.changes.count + 1
+
+    def is_saved(self) -> bool:
+        return not (self.problem or self._has_changes() or self._lock.locked())
+
+    def unsaved(self) -> Unsaved:
+        """Open incidents are left out, because the monitors' records have them."""
+        return Unsaved([incident for incident in self._incidents.values() if incident.ended_at is not None])
+
+    def adopt(self, unsaved: Unsaved) -> None:
+        """Save what another scheduler could not, and with it everything that is in memory."""
+        for incident in unsaved.incidents:
+            self.save_incident(incident)
+        self.changes.count += 1
+        self._rewrite_next()
 
     async def retry(self) -> None:
         """Try a failing disk again, unless a write still hangs on it."""

@@ -13,10 +13,11 @@ from common.clock import HOUR, MINUTE, SECOND, Clock
 from common.errors import Unavailable
 from common.model.results import Verdict
 from common.tasks import running
+from scheduler.alerts.evaluate.merging import abandon, merge
 from scheduler.alerts.evaluate.tracker import Tracker
-from scheduler.alerts.evaluate.transitions import merge
 from scheduler.alerts.evaluate.view import AlertView, view
 from scheduler.alerts.journal import Journal
+from scheduler.alerts.mirror import Keeper, Mirror, Snapshot
 from scheduler.alerts.model import ChannelHealth
 from scheduler.alerts.notify.channels.http import request
 from scheduler.alerts.notify.dispatcher import Dispatcher
@@ -34,6 +35,9 @@ log = logging.getLogger(__name__)
 AWAY_AFTER = 30 * SECOND
 """A longer time with no sweep, or with nothing from any checker, is one in which no vote could arrive."""
 RETRY_DISK_EVERY = 5 * SECOND
+CLOSING_SECONDS = 3
+"""How long a scheduler that must stop without saving has to close its alerts."""
+_ABANDONED = "farcheck stopped before it could save this alert, and alerts again if it finds the problem"
 _SWEEP_SLICE = 200
 """Monitors advanced between two turns of the event loop, which may also be starting checks."""
 
@@ -50,17 +54,20 @@ class Alerts:
         key: str = "",
         is_extra_round: Callable[[int], bool] = lambda cron: False,
         gate: LeaderGate = always_open,
+        keeper: Keeper | None = None,
     ) -> None:
         """`retention_clock` tells the age of whatever is deleted or dropped for being old.
 
         `key` keys the saved digests of requests, which hold secrets. It should outlast a restart.
         `is_extra_round` tells whether a cronTimestamp was planned outside the schedule, as after an edit.
+        `keeper` holds a copy of the state while the database cannot.
         """
         self._config = config
         self._clock = clock
         self._gate = gate
         self._retention_clock = ages = retention_clock or clock
-        self._journal = journal = Journal(db, self._save_all)
+        self._journal = journal = Journal(db, self._save_all, lambda: self._mirror.update())
+        self._mirror: Mirror = Mirror(journal, self._snapshot, clock, keeper)
         self._dispatcher = Dispatcher(
             config, lambda name: Notifier(name, journal, clock, ages, public_url, gate), clock()
         )
@@ -80,6 +87,7 @@ class Alerts:
         await self._load()
         if not self._loaded:
             self._restart_tracker({}, self._clock())
+        self._adopt_inherited()
         self._prune()
         await self._journal.commit()
 
@@ -107,7 +115,7 @@ class Alerts:
         await self.close()
         if not self._journal.problem:
             return
-        log.warning("waiting to save alert state before stopping; a second signal stops at once and loses it")
+        log.warning("waiting to save alert state before stopping; a second signal stops at once")
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline), running(*(n.run() for n in self.notifiers.values())):
@@ -115,8 +123,12 @@ class Alerts:
                         await asyncio.sleep(0.25)
                         await self._retry_disk()
             await self.close()
+            if self._journal.problem and not self._mirror.kept:
+                await self._close_unsaved_alerts()
         finally:
-            if self._journal.problem:
+            if self._journal.problem and self._mirror.kept:
+                log.warning("stopping without the database; the next leader gets a copy of the alert state")
+            elif self._journal.problem:
                 self._log_loss()
 
     def configure(self, config: Config) -> None:
@@ -143,6 +155,7 @@ class Alerts:
 
     async def sweep(self) -> None:
         """Expire votes, judge regions, and queue the reminders and held pages that have come due."""
+        self._adopt_inherited()
         now = self._now()
         while self._tracker.sweep(now, _SWEEP_SLICE):
             await asyncio.sleep(0)
@@ -265,10 +278,56 @@ class Alerts:
         if self._loaded:
             await self._journal.retry()
 
+    def _records(self) -> dict[str, Record]:
+        return self._unclaimed | self._tracker.records()
+
+    def _snapshot(self) -> Snapshot:
+        records = {key: r for key, r in self._records().items() if r.decided_at or r.notices()}
+        outboxes = {name: notifier.outbox.saved() for name, notifier in self.notifiers.items()}
+        fleet_alerts, unsaved = self._fleet_alerts.open_alerts(), self._journal.unsaved()
+        return Snapshot(self._mirror.saved_at, records, fleet_alerts, outboxes, unsaved)
+
+    def _adopt_inherited(self) -> None:
+        """Merge into memory what earlier schedulers could not save."""
+        for snapshot in self._mirror.inherited():
+            own, now = self._records(), self._now()
+            queued = {
+                e.incident_id for n in self.notifiers.values() for e in n.outbox.saved().events.values()
+            }
+            ended = {incident.id for incident in snapshot.unsaved.incidents} - queued
+            self._dispatcher.restore(snapshot.outboxes)
+            self._fleet_alerts.restore(snapshot.fleet_alerts, now)
+            self._replace_records(
+                {key: merge(own.get(key, Record()), r, ended) for key, r in snapshot.records.items()}, now
+            )
+            self._journal.adopt(snapshot.unsaved)
+            self._mirror.saved_at = max(self._mirror.saved_at, snapshot.saved_at)
+            log.info("took up the alert state that an earlier scheduler could not save")
+
+    def _replace_records(self, records: dict[str, Record], now: int) -> None:
+        for key in records.keys() & self._tracker.monitors.keys():
+            self._tracker.replace_record(key, records.pop(key), now)
+        if records:
+            self._configure_tracker(records, now)
+
+    async def _close_unsaved_alerts(self) -> None:
+        """End the alerts that no later scheduler will know of, or they would stay open for good."""
+        records, saved_at, now = self._records(), self._mirror.saved_at, self._clock()
+        self._fleet_alerts.close_since(saved_at, _ABANDONED, now)
+        for key, record in records.items():
+            records[key], ends = abandon(record, saved_at, _ABANDONED, now)
+            for notification in ends:
+                self._dispatcher.notify(*notification)
+        self._restart_tracker(records, now)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS), running(*(n.run() for n in self.notifiers.values())):
+                while any(notifier.outbox for notifier in self.notifiers.values()):
+                    await asyncio.sleep(0.05)
+
     def _log_loss(self) -> None:
         log.error(
-            "stopping without saving alert state, so what changed since the last save is lost: an alert may "
-            "be repeated under a new id, or get no recovery. Monitors with unsaved incidents: %s. "
+            "stopping without saving alert state, so what changed since the last save is lost. An alert "
+            "that could not be closed gets no recovery. Monitors with unsaved incidents: %s. "
             "Unsent notifications: %d. Cause: %s",
             textwrap.shorten(", ".join(self._journal.unsaved_monitors()), 500) or "none",
             sum(len(notifier.outbox) for notifier in self.notifiers.values()),

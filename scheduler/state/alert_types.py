@@ -77,7 +77,7 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     channels: tuple[str, ...]
     told_at: int
     duplicates: tuple["Notice", ...] = ()
-    """Earlier alerts for the same thing, which could not be read when this one was sent. They end with it."""
+    """Earlier alerts for the same thing, which were not known when this one was sent. They end with it."""
 
     def alert(self, findings: tuple[Finding, ...] = (), replaces: str | None = None) -> Event:
         return self._event(self.problem, self.told_at, self.reason, findings, replaces)
@@ -95,8 +95,10 @@ class Notice(Struct, frozen=True, omit_defaults=True):
         """Return this alert, made to end a saved one for the same thing too."""
         if saved is None:
             return self
-        earlier = (*saved.duplicates, replace(saved, duplicates=()))
-        return replace(self, duplicates=tuple(n for n in earlier if n.incident_id != self.incident_id))
+        others = {
+            n.incident_id: n for n in (*saved.duplicates, replace(saved, duplicates=()), *self.duplicates)
+        }
+        return replace(self, duplicates=tuple(n for key, n in others.items() if key != self.incident_id))
 
     def _event(
         self,
@@ -139,6 +141,10 @@ class Record(Struct, frozen=True, omit_defaults=True):
     warning: Notice | None = None
     warned_of: tuple[int, ...] = ()
     """The numbers of the warnings that it stands for."""
+
+    def notices(self) -> dict[str, Notice]:
+        """Return the open alerts, by the names of their fields."""
+        return {name: notice for name in ("told", "refusal", "warning") if (notice := getattr(self, name))}
 
 
 class Retry(Struct, frozen=True):

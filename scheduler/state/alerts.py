@@ -74,6 +74,8 @@ class AlertChanges:
         self.statements: list[Statement] = []
         self.discarding = False
         """While this is set, nothing is collected."""
+        self.count = 0
+        """How many there have been, collected or not."""
 
     def save_record(self, monitor_id: str, record: Record | None) -> None:
         self._save(_RECORDS, (monitor_id,), (record,) if record else None)
@@ -111,6 +113,7 @@ class AlertChanges:
         self._add(table.delete if values is None else table.upsert, *key, *values or ())
 
     def _add(self, sql: str, *values: object) -> None:
+        self.count += 1
         if not self.discarding:
             self.statements.append((sql, values))
 

@@ -9,6 +9,8 @@ from checker.output.events_api import ASK_AFTER, HEALTH_TIMEOUT
 from common.clock import MINUTE, SECOND
 from common.errors import Unavailable
 from common.tasks import running
+from scheduler.cluster.caretaker import taking_care
+from scheduler.cluster.copies import Copies, Peer
 from scheduler.cluster.election import Election
 from scheduler.conditions import Condition
 from scheduler.service import open_scheduler
@@ -75,6 +77,7 @@ class Candidate(Process):
         super().__init__(world, machine)
         self.lease = Lease(Link(self), machine)
         self.election = Election(self.lease, self.clock)
+        self.copies = Copies(self.election, self._standbys, self._send_copy)
         self._unsaved = []
 
     async def kill(self):
@@ -90,8 +93,32 @@ class Candidate(Process):
             raise Unavailable("the leader changed")
 
     async def _run(self):
-        async with running(self._talk_to_peers()):
+        async with (
+            running(self._talk_to_peers(), self.copies.run()),
+            taking_care(self.copies, self._leaderless, lambda: self.world.config, "", self.clock),
+        ):
             await self.election.run(lambda leadership: _lead(self, leadership), self._stop)
+
+    def _reachable(self):
+        """The other schedulers that answer this one."""
+        world = self.world
+        others = [p for p in world.candidates.values() if p is not self and not p._stop.is_set()]
+        return [p for p in others if not (p.killed or {p.machine, self.machine} & world.isolated)]
+
+    def _standbys(self):
+        known = [p for p in self._reachable() if p.election.leader == self.election.leader]
+        return [Peer(p.lease.holder, p.machine) for p in known]
+
+    def _leaderless(self):
+        led = self.lease.epoch or any(p.service for p in self._reachable())
+        return self.lease.seen is None and not led
+
+    async def _send_copy(self, peer, copy):
+        await asyncio.sleep(ROUND_TRIP)
+        found = [p for p in self._reachable() if p.lease.holder == peer.holder]
+        for process in found:
+            process.copies.receive(copy)
+        return bool(found)
 
     async def _talk_to_peers(self):
         async def tell(peer, former, leader):
@@ -102,10 +129,10 @@ class Candidate(Process):
         while True:
             await asyncio.sleep(0.5)
             leader, peers = self.election.leader, self.world.candidates
-            while leader and self.election.replaced:
+            while leader and self.election.replaced and not self.world.isolated:
                 former = self.election.replaced.pop()
                 peers[former.url].spawn(tell(peers[former.url], former, leader))
-            if leader and self._unsaved:
+            if leader and self._unsaved and not self.world.isolated:
                 with suppress(Unavailable):
                     await peers[leader.url].spawn(peers[leader.url].absorb(self._unsaved))
                     self._unsaved = []
@@ -114,8 +141,11 @@ class Candidate(Process):
 @asynccontextmanager
 async def _lead(process, leadership):
     world, settings = process.world, SchedulerSettings(Path(), "pubsub", MINUTE)
+    among_others = {"leadership": leadership, "keeper": process.copies.keeper(leadership)}
     async with (
-        open_scheduler(settings, world.config, lambda _: world.queue, process.clock, leadership) as service,
+        open_scheduler(
+            settings, world.config, lambda _: world.queue, process.clock, **among_others
+        ) as service,
         service.running(VirtualTrigger(process.clock)),
     ):
         process.service = service
@@ -141,6 +171,8 @@ class ClusterWorld(World):
             others = [name for name in self.faults if not name.startswith(("scheduler", "disk"))]
             self.faults = others[:2] + self.random.sample(sorted(FAILOVERS), self.random.randint(1, 3))
         self.candidates, self.cut_off = {}, set()
+        self.isolated = set()
+        """The machines that reach no other scheduler."""
         self.replaced_at = {}
         self.people.on_request = lambda: self._note_action("sent a page or a heartbeat")
 
@@ -174,7 +206,7 @@ class ClusterWorld(World):
 
     def _note_action(self, what):
         process, now = current_process.get(), asyncio.get_running_loop().time()
-        if self.is_replaced(process):
+        if self.is_replaced(process) and process.election.lease.seen and process.machine not in self.isolated:
             since = self.replaced_at.setdefault(process, now)
             if process.machine not in self.cut_off or now - since > TOLD_WITHIN:
                 self.violations.append(f"a former leader {what}, on {process.machine} at {now} s")

@@ -1,6 +1,6 @@
 """A monitor's alert state, which is an immutable value, and what the rules that change it take and return."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -22,6 +22,8 @@ class MonitorState(Struct, frozen=True, gc=False):
     """When the status turns unknown, unless another round is decided."""
     latest: Round | None = None
     """The newest decided round."""
+    doubted_since: int = 0
+    """When the first failing round was due, while the failure may be one region's own outage."""
     refusal_closes: int = 0
     """When to stop waiting for other regions to run a check that some refuse."""
     refusing: dict[str, tuple[int, str]] = {}
@@ -50,6 +52,8 @@ class Inputs(Struct, frozen=True, gc=False):
     """Earlier than `now` while no verdict can arrive."""
     verdict: Verdict | None
     """A region's newest verdict, if it has just arrived and bears on refusals."""
+    doubts: Callable[[Round, int], bool]
+    """Whether a failing round rests on one region that has not shown that it was well since a time."""
 
 
 class Transition(Struct, frozen=True, gc=False):

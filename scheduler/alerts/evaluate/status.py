@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from scheduler.alerts.evaluate.lone_failures import LONGEST_WAIT, LOOK_EVERY
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition, latest_findings
-from scheduler.alerts.evaluate.quorum import DEGRADED, DOWN, UP, Round, shift
+from scheduler.alerts.evaluate.quorum import DEGRADED, DOWN, UP, Round, Shift, shift
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.model import stable_id
 from scheduler.state.alert_types import Incident
@@ -15,7 +16,12 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
     state = replace(state, latest=latest, expires=votes.expiry(latest) if latest else state.expires)
     rule = replace(monitor.alert, recoveries=1) if record.outdated else monitor.alert
     incidents: list[Incident] = []
-    if change := shift(votes.rounds, state.level, record.settled, rule, monitor.spec.interval):
+    change = shift(votes.rounds, state.level, record.settled, rule, monitor.spec.interval)
+    if (since := _doubted_since(state, change, inputs)) != state.doubted_since:
+        state = replace(state, doubted_since=since)
+    if since:
+        return Transition(state, due=(inputs.now + LOOK_EVERY,))
+    if change:
         level, began = change
         if old := record.incident:
             ending = "recovered" if level == UP else "changed"
@@ -35,6 +41,14 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
     return Transition(state, incidents=incidents, due=(state.expires,))
 
 
+def _doubted_since(state: MonitorState, change: Shift | None, inputs: Inputs) -> int:
+    """Return when the failure began if it should wait for its region to show itself well, or else zero."""
+    if not (change and change.level == DOWN and state.latest):
+        return 0
+    since = state.doubted_since or change.began.due
+    return since if inputs.now < since + LONGEST_WAIT and inputs.doubts(state.latest, since) else 0
+
+
 def _with_status(state: MonitorState, began: Round | None, now: int) -> MonitorState:
     if state.expires <= now:
         return state if state.status == "unknown" else replace(state, status="unknown", since=state.expires)
@@ -50,9 +64,9 @@ def _incident(state: MonitorState, reports: Reports, level: int, began: Round) -
     bad = [f for f in findings if f.outcome == "error" or (f.outcome == "degraded" and level == DEGRADED)]
     cause = next((f.message for f in bad if f.message), "")
     return Incident(
-        # A round comes twice when the clock is set back, and must not get the same id again.
-        # No part is read from a clock, so a new leader with the same votes derives the same id.
-        id=stable_id(monitor.id, level, began.cron, state.record.settled),
+        # Any scheduler that decides this round derives the same id, whatever else it knows.
+        # A minute that comes twice, because the clock was set back, gets a cronTimestamp of its own.
+        id=stable_id(monitor.id, level, began.cron),
         monitor_id=monitor.id,
         monitor_name=monitor.name,
         status="down" if level == DOWN else "degraded",

@@ -82,6 +82,7 @@ class Tracker:
             )
             self.unchecked.pop(key, None)
         masks = {regions: self.outliers.mask(regions) for regions in {m.regions for m in monitors.values()}}
+        self.outliers.configure(active.values())
         changed = []
         self._children = defaultdict(list)
         for key, monitor in active.items():
@@ -95,6 +96,12 @@ class Tracker:
             tracked.reports.votes.recount(self.heard_until or now)
         for tracked in changed:
             self._recount(tracked, now)
+
+    def replace_record(self, key: str, record: Record, now: int) -> None:
+        """Give a monitor a record that was decided elsewhere. Its votes are kept."""
+        tracked = self.monitors[key]
+        self._apply(tracked, transitions.replace_record(tracked.state, record, tracked.reports, now), now)
+        self._recount(tracked, now)
 
     def absorb(self, verdicts: Sequence[Verdict], now: int) -> tuple[list[Verdict], int]:
         """Count verdicts. Returns the votes against their monitor's status, and how long they can matter."""
@@ -217,7 +224,8 @@ class Tracker:
     def _run_rules(self, tracked: Tracked, now: int, verdict: Verdict | None) -> None:
         found = map(self.monitors.get, tracked.reports.monitor.depends_on)
         parents = [(parent.state, parent.reports) for parent in found if parent]
-        inputs = Inputs(tracked.reports, parents, now, self._started, self.heard_until or now, verdict)
+        heard_until, doubts = self.heard_until or now, self.outliers.doubts
+        inputs = Inputs(tracked.reports, parents, now, self._started, heard_until, verdict, doubts)
         self._apply(tracked, transitions.advance(tracked.state, inputs), now)
 
     def _apply(self, tracked: Tracked, transition: Transition, now: int) -> None:

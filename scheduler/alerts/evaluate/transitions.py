@@ -47,17 +47,13 @@ def resume(record: Record, reports: Reports, now: int) -> Transition:
     return Transition(MonitorState(record))
 
 
-def merge(saved: Record, newer: Record) -> Record:
-    """Combine a record that was read late with the one built since the start, keeping every open alert."""
-    base = newer if newer.decided_at else saved
-    return replace(
-        base,
-        told=newer.told.merged(saved.told) if newer.told else saved.told,
-        refusal=newer.refusal.merged(saved.refusal) if newer.refusal else saved.refusal,
-        warning=newer.warning.merged(saved.warning) if newer.warning else saved.warning,
-        warned_of=newer.warned_of or saved.warned_of,
-        refused_in=base.refused_in | newer.refused_in,
-    )
+def replace_record(state: MonitorState, record: Record, reports: Reports, now: int) -> Transition:
+    """Go on from another record. If its incident is another, the present one ends where that begins."""
+    old, new = state.record.incident, record.incident
+    incidents = [new] if new else []
+    if old and not (new and new.id == old.id):
+        incidents.append(replace(old, ended_at=max(old.started_at, record.settled), ending="changed"))
+    return Transition(resume(record, reports, now).state, incidents=incidents)
 
 
 def edit_request(state: MonitorState, reports: Reports, now: int) -> Transition:
@@ -89,7 +85,7 @@ def shut_down(state: MonitorState) -> Transition:
 
 def retire(record: Record, why: Literal["paused", "removed"], now: int) -> Transition:
     """End the incident, close the alerts and forget the monitor."""
-    notices = filter(None, (record.told, record.refusal, record.warning))
+    notices = record.notices().values()
     return Transition(
         MonitorState(Record()),
         [each for notice in notices for each in notice.end("closed", now, f"the monitor was {why}")],

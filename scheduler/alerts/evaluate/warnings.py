@@ -62,6 +62,7 @@ def _alert(state: MonitorState, due: Sequence[int], passing: Sequence[Reading], 
     channels = tuple(dict.fromkeys(monitor.notify + (earlier.channels if earlier else ())))
     notice_id = stable_id(monitor.id, "warning", due[0], state.warnings_seen[due[0]])
     notice = Notice(notice_id, "warning", monitor.id, monitor.name, now, reason, channels, now)
+    notice = replace(notice, duplicates=earlier.duplicates if earlier else ())
     alert = Notification(channels, notice.alert(replaces=earlier.incident_id if earlier else None))
     return Transition(state.with_record(warning=notice, warned_of=(*state.record.warned_of, *due)), [alert])
 

@@ -37,6 +37,9 @@ class Outbox:
         self.unsent |= saved.unsent
         self.groups |= saved.groups
 
+    def saved(self) -> SavedOutbox:
+        return SavedOutbox(self.first(len(self)), unsent=self.unsent, groups=self.groups)
+
     def add(self, seq: int, event: Event, now: int) -> None:
         self._queue[seq] = event, now
         if event.opens:

@@ -188,7 +188,7 @@ async def test_a_region_where_everything_fails_loses_its_vote_until_it_is_well(f
     await crowd(fleet, dict.fromkeys(KEYS, "..."))
     await fleet.wait(2 * MINUTE)
     assert fleet.heard() == ["suspected:ams trouble", "suspected:ams recovered"]
-    await fleet.rounds("x..", key="touchy")
+    await crowd(fleet, {**dict.fromkeys(KEYS, "..."), "touchy": "x.."})
     assert fleet.heard()[2:] == ["touchy down"]
 
 

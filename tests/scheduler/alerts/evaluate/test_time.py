@@ -56,9 +56,10 @@ async def test_a_round_that_comes_twice_is_a_new_incident(fleet, restart):
     await fleet.wait(HOUR, HOUR)
     await fleet.rounds("xxx", "...")
     await set_clock(fleet, -2 * MINUTE, restart)
-    await fleet.rounds("xxx")
+    await fleet.next_round()
+    await fleet.vote("xxx", cron=fleet.cron + 2)  # as the ledger numbers a minute that has been before
     first, _, again = fleet.events()
-    assert (first["since"] == again["since"], first["id"] == again["id"]) == (True, False)
+    assert (again["since"] - first["since"], first["id"] == again["id"]) == (2, False)
 
 
 @pytest.mark.parametrize("sweep_first", [False, True])

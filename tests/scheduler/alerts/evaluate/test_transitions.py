@@ -13,7 +13,7 @@ from tests.support.alerting import START, monitor, verdicts
 def test_advancing_changes_nothing_in_place_and_a_second_time_sends_nothing():
     reports = Reports(monitor(regions=("ams",)), 1, "")
     reports.votes.cast(reports.votes.begin(START, START, START, void=0, partial=False), 1, DOWN, UP)
-    blank, inputs = MonitorState(Record()), Inputs(reports, [], START, START, START, None)
+    blank, inputs = MonitorState(Record()), Inputs(reports, [], START, START, START, None, lambda *_: False)
     first = transitions.advance(blank, inputs)
     assert [(channels, event.type) for channels, event in first.notifications] == [(("ops",), "down")]
     assert first.incidents == [first.state.record.incident]
