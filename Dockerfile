@@ -16,7 +16,9 @@ COPY --from=build /opt/farcheck /opt/farcheck
 COPY deploy/monitors /etc/farcheck
 ENV PATH=/opt/farcheck/bin:$PATH
 ENV HOST=0.0.0.0 PORT=8080 DATA_DIR=/data
-USER 10001:10001
+# ICMP needs root on a host that neither lets other users ping nor takes a sysctl.
+ARG RUN_AS=10001:10001
+USER $RUN_AS
 EXPOSE 8080
 HEALTHCHECK --interval=30s --timeout=10s --start-period=30s \
     CMD ["python", "-c", "import os, urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:%s/ready' % os.environ['PORT'])"]

@@ -119,6 +119,8 @@ class Checker:
             nacks=pipeline.in_flight.nacks,
             simulated=self.settings.simulated,
             leaving=leaving,
+            # The first answers may come before Linux has turned its stamps on.
+            unstamped=self.reporter.outcomes["success"] >= 3 and not any(self.reporter.self_delay.counts),
         )
         try:
             await self.reporter.scheduler.send_heartbeat(beat)

@@ -6,7 +6,7 @@ from common.model.openstatus import RECORD_TYPES
 from common.model.results import Json, Row
 
 
-def reply_for(row: Row) -> Json:
+def reply_for(row: Row, *, ad_hoc: bool) -> Json:
     """The row's own fields, overlaid with openstatus's. Its clients take an absent `error` for success."""
     reply: Json = {name: value for name, value in msgspec.to_builtins(row).items() if value is not None}
     for name in ("timing", "headers", "records", "assertions"):
@@ -17,6 +17,9 @@ def reply_for(row: Row) -> Json:
         reply = {"status": row.status_code or 0, "headers": {}, "timing": {}, "body": ""} | reply
         return reply | {"error": row.message} if row.error else reply
     reply |= {"uri": row.url, "errorMessage": row.message if row.error else ""}
+    if row.job_type == "tcp" and ad_hoc and not row.error:
+        # This route's client refuses a reply in which these have the row's types.
+        del reply["error"], reply["monitorId"], reply["workspaceId"]
     if row.job_type == "dns":
         reply["records"] = {name: [] for name in RECORD_TYPES} | reply.get("records", {})
     return reply

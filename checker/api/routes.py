@@ -125,7 +125,7 @@ class CheckerApi:
                 result = await self._run(header, spec, caller_policy("api", stored=False))
         finally:
             self._open_bytes -= size
-        return _respond(result, wants_data=wants_data)
+        return _respond(result, wants_data=wants_data, ad_hoc=bool(named))
 
     async def _run(self, header: Header, spec: Spec, policy: CheckPolicy) -> Result:
         if policy.on_demand and not self._on_demand.allow():
@@ -147,9 +147,9 @@ class CheckerApi:
         )
 
 
-def _respond(result: Result, *, wants_data: bool) -> web.Response:
+def _respond(result: Result, *, wants_data: bool, ad_hoc: bool) -> web.Response:
     if result.row:
-        return json_response(reply_for(result.row) if wants_data else {"message": "ok"})
+        return json_response(reply_for(result.row, ad_hoc=ad_hoc) if wants_data else {"message": "ok"})
     # A queue retries any status but 2xx, and retrying a late or repeated check would not help.
     status = 202 if result.outcome == "missed" else 400
     return json_response({"outcome": result.outcome, "error": result.problem}, status)

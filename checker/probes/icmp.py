@@ -1,4 +1,4 @@
-"""An echo request, on the kind of socket that needs no privileges."""
+"""An echo request, on the kind of socket that needs no privileges if the kernel allows, or else a raw one."""
 
 import errno
 import os
@@ -17,7 +17,8 @@ from common.model.spec import IcmpRequest, Spec
 _ECHOES = 5
 _ECHO_AGAIN_AFTER = 1000 * MS
 _NOT_ALLOWED = (
-    "this checker may not send ICMP; allow its group with: sysctl -w net.ipv4.ping_group_range='0 2147483647'"
+    "this checker may not send ICMP; run it as root, or have its host allow its group with "
+    "net.ipv4.ping_group_range='0 2147483647' (sysctl -w, or docker run --sysctl)"
 )
 
 
@@ -41,7 +42,13 @@ class _Echo(Contender):
             reply, ancillary, _, _ = self.sock.recvmsg(256, kernel.ANCILLARY_BYTES)
         except BlockingIOError:
             return None
-        return self.stopwatch.arrival(ancillary) if reply.endswith(self._payload) else None
+        # A raw socket gets all ICMP from the address, and on loopback that includes the request.
+        is_reply = reply.endswith(self._payload) and reply[-24:-23] in (b"\0", b"\x81")
+        return self.stopwatch.arrival(ancillary) if is_reply else None
+
+
+class _RawEcho(_Echo):
+    kind = socket.SOCK_RAW
 
 
 class IcmpProbe:
@@ -51,22 +58,25 @@ class IcmpProbe:
     async def measure(self, spec: Spec, stopwatch: Stopwatch, measurement: Measurement) -> None:
         request = spec.request
         assert isinstance(request, IcmpRequest)
-        _require_permission()
+        allowed = _allowed_echo()
         host = ascii_host(request.host)
         addresses = await self._network.locate(stopwatch, measurement, host, request.ip_version)
         stopwatch.doing = f"waiting for an echo from {' or '.join(addresses)}"
         endpoints = [(addresses[turn % len(addresses)], 0) for turn in range(_ECHOES)]
-        echo = await race(stopwatch, endpoints, partial(_Echo, stopwatch), _ECHO_AGAIN_AFTER)
+        echo = await race(stopwatch, endpoints, partial(allowed, stopwatch), _ECHO_AGAIN_AFTER)
         echo.close()
         measurement.address = echo.endpoint[0]
         measurement.ttfb_us = stopwatch.lap()
         measurement.latency_us = stopwatch.spent // 1000
 
 
-def _require_permission() -> None:
-    try:
-        socket.SocketType(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP).close()
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EPROTONOSUPPORT):
-            raise Refused(_NOT_ALLOWED) from None
-        raise
+def _allowed_echo() -> type[_Echo]:
+    for echo in (_Echo, _RawEcho):
+        try:
+            socket.SocketType(socket.AF_INET, echo.kind, socket.IPPROTO_ICMP).close()
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EPROTONOSUPPORT):
+                raise
+        else:
+            return echo
+    raise Refused(_NOT_ALLOWED)

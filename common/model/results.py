@@ -176,6 +176,8 @@ class Heartbeat(Struct, array_like=True, tag="h"):
     nacks: int
     simulated: bool = False
     leaving: bool = False
+    unstamped: bool = False
+    """Its kernel puts no timestamps on packets, so latency includes the checker's own delays."""
 
 
 FeedItem = Verdict | Stored | OnDemandResult | Receipt | Written | DeadLetter | Heartbeat

@@ -24,6 +24,9 @@ def status(options: StatusOptions) -> int:
         (_print_minutes if options.by_minute else _print_regions)(fleet)
         _print_checkers(fleet)
     tell = partial(say, aside=options.as_json)
+    for region in fleet["regions"]:
+        if not all(checker["kernelTiming"] for checker in region["checkers"]):
+            tell(f"note: {region['region']} has no kernel timestamps, so latency includes its own delays")
     for condition in fleet["conditions"]:
         tell(f"problem: {condition['cause']}", colour="red")
         tell(f"  since {iso(condition['since'])}; {condition['remedy']}")

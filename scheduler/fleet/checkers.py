@@ -27,6 +27,8 @@ class CheckerStatus(msgspec.Struct, rename="camel"):
     simulated: bool
     clock_offset: int
     """How many milliseconds its clock is ahead of the scheduler's, less the time that a heartbeat takes."""
+    kernel_timing: bool = True
+    """False where the kernel stamps no packets, so that latency includes the checker's own delays."""
 
 
 class Fleet:
@@ -71,6 +73,7 @@ class Fleet:
             nacks=beat.nacks,
             simulated=beat.simulated,
             clock_offset=beat.sent_at - now,
+            kernel_timing=not beat.unstamped,
         )
         if beat.leaving:
             del checkers[beat.checker_id]

@@ -64,7 +64,7 @@ def test_the_image_copies_what_the_build_needs_and_is_not_root(monkeypatch):
     }
     (extras,) = re.findall(r'"\.\[(.+)\]"', " ".join(instructions("RUN")))
     assert set(extras.split(",")) == set(project["project"]["optional-dependencies"]) - {"dev"}
-    assert instructions("USER") == ["10001:10001"]
+    assert (instructions("ARG"), instructions("USER")) == (["RUN_AS=10001:10001"], ["$RUN_AS"])
     settings = settings_of(shlex.join(json.loads(instructions("CMD")[0])), {}, monkeypatch)
     assert (settings["host"], [str(settings["port"])]) == ("0.0.0.0", instructions("EXPOSE"))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scheduler.config.calendars import Calendar
+from scheduler.config.channels import Channel, PagerDuty
 from scheduler.config.model import Config, Monitor, shared_tokens
 from scheduler.config.problems import InvalidConfig, Problem
 from scheduler.config.schema.calendars import read_calendar
@@ -91,7 +92,7 @@ def _assemble(documents: list[Document], need_regions: bool, as_set: bool) -> di
     named_channels, named_monitors = named["channel"], named["monitor"]
     if len(named_monitors) > MAX_MONITORS:
         raise InvalidConfig([documents[-1].top.locate(None, f"there are more than {MAX_MONITORS} monitors")])
-    channels = {name: section and read_channel(section) for name, section in _bodies(named_channels)}
+    channels = {name: section and _channel(section) for name, section in _bodies(named_channels)}
     calendars = {
         name: read_calendar(section) if section else Calendar(UTC)
         for name, section in _bodies(named["calendar"])
@@ -140,6 +141,13 @@ def _monitors(
     for id, owner in shared_tokens(monitors):
         named_monitors[id][0].problem(id, f"has the same token as {owner}; give each job its own")
     return monitors
+
+
+def _channel(section: Section) -> Channel | None:
+    channel = read_channel(section)
+    if isinstance(channel, PagerDuty) and ".pagerduty.com/" in channel.url and len(channel.routing_key) != 32:
+        section.warn("routingKey", "PagerDuty will refuse it: an integration key has 32 characters")
+    return channel
 
 
 def _warn_of_idle_channels(channels: Named, monitors: Mapping[str, Monitor], fleet: tuple[str, ...]) -> None:

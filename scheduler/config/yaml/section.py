@@ -99,7 +99,8 @@ class Section:
         return isinstance(node, str) and not unset.isdisjoint(_variables(node))
 
     def warn(self, key: Place | None, message: str) -> None:
-        self.context.report.warnings.append(str(self.locate(key, message)))
+        if key is None or not self._is_unknown(self.raw(key)):
+            self.context.report.warnings.append(str(self.locate(key, message)))
 
     def allow(self, keys: Collection[str], required: Collection[str] = ()) -> None:
         """Report unknown and missing keys. A misspelt key is not also reported as missing."""

@@ -11,7 +11,7 @@ from checker.api import routes as api_module
 from checker.api.routes import MAX_BODY_BYTES, ON_DEMAND_BURST, CheckerApi
 from common.clock import DAY, MINUTE, wall_clock
 from common.errors import BadInput
-from common.model.results import Verdict
+from common.model.results import Heartbeat, Verdict
 from tests.support.targets import HttpTarget, TcpTarget, response
 from tests.support.waiting import eventually, reserved_port
 
@@ -135,7 +135,9 @@ async def test_ping_stores_nothing_and_waits_for_no_sink(api, target):
 async def test_tcp(api, path):
     with TcpTarget(lambda _: None) as server:
         _, up = await api.post(path, {"monitorId": "1", "uri": f"a.test:{server.port}", "timeout": 20_000})
-    assert (up["jobType"], up["error"], up["errorMessage"]) == ("tcp", 0, "")
+    assert (up["jobType"], up["errorMessage"]) == ("tcp", "")
+    optional = [up.get(name) for name in ("error", "monitorId", "workspaceId")]
+    assert optional == ([0, "1", ""] if "checker" in path else [None] * 3)
     assert up["timestamp"] == up["timing"]["tcpStart"] <= up["timing"]["tcpDone"]
     _, down = await api.post(path, {"monitorId": "2", "uri": f"127.0.0.1:{server.port}", "retry": 1})
     assert down["error"] == 1 and "refused" in down["errorMessage"]
@@ -345,3 +347,13 @@ async def test_metrics(api, target):
     assert values["writer_buffered_lines", "rows"] == values["writer_failing_seconds", "rows"] == 0
     assert values["transport_up", "cloudtasks"] == values["ready",] == values["info", "other", "ams"] == 1
     assert "private" not in text and api.secret not in text
+
+
+@pytest.mark.parametrize("stamps", [True, False])
+async def test_the_heartbeat_says_whether_the_kernel_stamps_packets(api, target, monkeypatch, stamps):
+    if not stamps:
+        monkeypatch.setattr("checker.net.kernel.stamp_of", lambda _: None)
+    checks = [{"monitorId": str(number), "url": target.url()} for number in range(6)]
+    await asyncio.gather(*(api.post("/checker", check) for check in checks))
+    await api.checker._heartbeat()
+    assert api.feed.of(Heartbeat)[-1].unstamped is not stamps

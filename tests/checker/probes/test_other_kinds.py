@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import socket
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import dns.message
 import pytest
@@ -175,12 +177,21 @@ def in_own_network(request, setup):
     return False
 
 
-def test_icmp(request, check):
-    if not in_own_network(request, {}):
-        return
+def test_icmp_is_refused_where_neither_kind_of_socket_is_allowed(check, monkeypatch):
+    def denied(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(
+        "checker.probes.icmp.socket", SimpleNamespace(**vars(socket) | {"SocketType": denied})
+    )
     with pytest.raises(Refused, match="ping_group_range"):
         check(IcmpRequest("127.0.0.1"))
-    in_own_network(request, {"ping_group_range": "0 0"})
+
+
+@pytest.mark.parametrize("groups", ["0 0", None], ids=["unprivileged", "raw"])
+def test_icmp(request, check, groups):
+    if not in_own_network(request, {"ping_group_range": groups} if groups else {}):
+        return
     row = check(IcmpRequest("a.test"))
     assert (row.error, row.address, row.latency_us) == (0, "127.0.0.1", row.dns_us + row.ttfb_us)
     assert row.self_delay_us > 0

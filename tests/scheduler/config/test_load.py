@@ -239,3 +239,12 @@ def test_who_hears_of_the_fleet(read, keys, told):
 def test_a_long_chain_of_dependencies(read):
     chain = "".join(f"  m{n}: {{{WEB}, dependsOn: m{n + 1}}}\n" for n in range(3000))
     assert len(read(f"monitors:\n{chain}  m3000: {{{WEB}}}").monitors) == 3001
+
+
+@pytest.mark.parametrize(("key", "warns"), [("k" * 32, False), ("k" * 20, True)])
+def test_a_routing_key_of_the_wrong_length_gets_a_warning(tmp_path, key, warns):
+    file = tmp_path / "monitors.yaml"
+    monitors = "monitors: {m: {notify: [p], request: {url: 'http://a.test/'}}}"
+    file.write_text(f"channels: {{p: {{kind: pagerduty, routingKey: {key}}}}}\n{monitors}")
+    warnings = "".join(load(file, {}).warnings)
+    assert ("32 characters" in warnings, key in warnings) == (warns, False)
