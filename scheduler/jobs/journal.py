@@ -1,0 +1,116 @@
+"""Writes jobs' changes, many to a commit, and keeps them in memory while the database is away."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
+
+from common.errors import Unavailable
+from common.model.results import Row
+from scheduler.state.base import Database
+from scheduler.state.jobs import KEPT_CALLS, Call, JobChanges, JobRepository, JobState, Listening
+
+log = logging.getLogger(__name__)
+
+WRITE_SECONDS = 3
+"""How long a call waits for its commit."""
+MAX_UNSAVED = 50_000
+"""The most rows, and the most calls beyond each job's latest, that wait in memory."""
+_BATCHES_AT_ONCE = 200
+
+StoreRows = Callable[[bytes], Awaitable[object]]
+
+
+class JobJournal:
+    def __init__(self, db: Database, store_rows: StoreRows) -> None:
+        self.repository = JobRepository(db)
+        self._store_rows = store_rows
+        self._changes = JobChanges()
+        self._lock = asyncio.Lock()
+        self._begun = self._committed = 0
+        """The numbers of the last write to begin, and the last to succeed."""
+        self._calls = 0
+        self._rows_wait = True
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes.states or self._changes.removed or self._changes.rows)
+
+    def save_state(self, key: str, state: JobState) -> None:
+        self._changes.states[key] = state
+
+    def save_call(self, key: str, number: int, call: Call) -> None:
+        calls = self._changes.calls.setdefault(key, {})
+        calls[number] = call
+        self._calls += 1
+        while len(calls) > (KEPT_CALLS if self._calls < MAX_UNSAVED else 1):
+            del calls[min(calls)]
+
+    def save_row(self, row: Row) -> None:
+        if len(self._changes.rows) < MAX_UNSAVED:
+            self._changes.rows.append(msgspec.json.encode(row))
+        else:
+            log.error("dropped a job's row, because %d wait for the database", MAX_UNSAVED)
+
+    def remove(self, key: str) -> None:
+        self._changes.removed.add(key)
+        self._changes.states.pop(key, None)
+        self._changes.calls.pop(key, None)
+
+    async def commit(self, listening: Listening) -> None:
+        """Return once every change so far is on disk. Raises Unavailable, and then keeps them."""
+        needed = self._begun + 1
+        try:
+            async with asyncio.timeout(WRITE_SECONDS), self._lock:
+                if self._committed < needed:
+                    await self._write(listening)
+        except TimeoutError:
+            raise Unavailable(f"the database did not answer within {WRITE_SECONDS} s") from None
+
+    async def calls(self, key: str) -> list[Call]:
+        """A job's recent calls, newest first. With the database away, only those that wait for it."""
+        calls = dict(self._changes.calls.get(key, {}))
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(WRITE_SECONDS):
+                calls = await self.repository.calls(key) | calls
+        return [calls[number] for number in sorted(calls, reverse=True)[:KEPT_CALLS]]
+
+    async def pass_on_rows(self) -> None:
+        """Move committed rows to the row store, which ignores a repeat. Raises Unavailable.
+
+        They are committed with their calls first, so that a slow or full row store holds up no job.
+        """
+        while self._rows_wait:
+            committed = self._committed
+            if batches := await self.repository.waiting_rows(_BATCHES_AT_ONCE):
+                await self._store_rows(b"\n".join(batches.values()) + b"\n")
+                await self.repository.delete_rows(up_to=max(batches))
+            if len(batches) < _BATCHES_AT_ONCE:
+                self._rows_wait = committed != self._committed
+                return
+
+    async def _write(self, listening: Listening) -> None:
+        changes, self._changes = self._changes, JobChanges()
+        self._begun += 1
+        try:
+            await self.repository.save(changes, listening)
+        except BaseException:
+            self._put_back(changes)
+            raise
+        self._committed, self._calls = self._begun, 0
+        self._rows_wait |= bool(changes.rows)
+
+    def _put_back(self, older: JobChanges) -> None:
+        """`older` is left as it is, because a write that was given up may still be reading it."""
+        newer = self._changes
+        calls = {key: dict(each) for key, each in older.calls.items()}
+        self._changes = JobChanges(set(older.removed), dict(older.states), calls, older.rows + newer.rows)
+        del self._changes.rows[MAX_UNSAVED:]
+        for key in newer.removed:
+            self.remove(key)
+        self._changes.states |= newer.states
+        for key, each in newer.calls.items():
+            for number, call in each.items():
+                self.save_call(key, number, call)
