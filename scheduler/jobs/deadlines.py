@@ -37,7 +37,9 @@ def paused(state: JobState) -> JobState:
 
 def after_start(state: JobState, now: int) -> JobState:
     """Only the first start is timed, or a job that crashes and starts over would never be late."""
-    return replace(state, started=now, running_since=state.running_since or now, overdue=False, changed_at=now)
+    return replace(
+        state, started=now, running_since=state.running_since or now, overdue=False, changed_at=now
+    )
 
 
 def after_end(job: HeartbeatRequest, state: JobState, problem: str, now: Listening) -> JobState:

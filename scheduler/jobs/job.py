@@ -15,8 +15,14 @@ from scheduler.state.jobs import Call, Event, JobState, Listening
 
 CALLS_A_SECOND = 1
 CALL_BURST = 60
+_OVERDRAFT = 10 * SECOND
+"""How far past the limit a call may go if it changes the status, so that a flood cannot drown it."""
+_SPREAD = 45 * SECOND
+"""Verdicts are repeated in this first part of each minute, so that a delay leaves no minute without one."""
 _SETTLE = SECOND
 """How long after its deadline a job is judged, so that a call which was made in time has been read."""
+
+Taken = tuple[Call, Verdict | None]
 
 
 def request_of(monitor: Monitor) -> HeartbeatRequest:
@@ -39,7 +45,7 @@ class Job:
         """The last call, if it could not be saved in time. The job may try it again."""
         self._journal = journal
         self._round = 0
-        self._offset = fnv1a64(monitor.id)
+        self._offset = fnv1a64(monitor.id) % _SPREAD
 
     @property
     def request(self) -> HeartbeatRequest:
@@ -54,9 +60,9 @@ class Job:
             self.state = state
             self._journal.save_state(self.monitor.id, state)
 
-    def take(self, event: Event, exit_status: int | None, body: bytes, now: Listening) -> Call:
-        """Count a call. It gets its place in the list of calls, and its row, from `report`."""
-        excerpt = excerpt_of(self.monitor.spec, body)
+    def take(self, event: Event, exit_status: int | None, body: bytes, now: Listening) -> Taken:
+        """Count a call, however many there have been."""
+        excerpt, was_down = excerpt_of(self.monitor.spec, body), bool(self.state.problem)
         if event == "start":
             self.update(deadlines.after_start(self.state, now.at))
         else:
@@ -64,7 +70,8 @@ class Job:
             self.update(deadlines.after_end(self.request, self.state, problem, now))
             self.known = True
         self.wake = min(self.wake, self.deadline + _SETTLE)
-        return Call(now.at, event, exit_status, None if event == "start" else self.state.duration, excerpt)
+        call = Call(now.at, event, exit_status, None if event == "start" else self.state.duration, excerpt)
+        return call, self._report(call, is_news=was_down != bool(self.state.problem))
 
     def is_retry(self, event: Event, exit_status: int | None, now: int) -> bool:
         call = self.unanswered
@@ -72,10 +79,11 @@ class Job:
             return False
         return 0 <= now - call.at < min(MINUTE, self.request.period // 2)
 
-    def report(self, call: Call) -> Verdict | None:
+    def _report(self, call: Call, *, is_news: bool) -> Verdict | None:
         """List a call. Past the limit it takes the place of the one before, and leaves no row."""
-        allowed = self.limit.allow()
+        allowed = self.limit.wait() <= (_OVERDRAFT if is_news else 0)
         if allowed:
+            self.limit.spend()
             self.update(replace(self.state, last_call=max(self.state.last_call + 1, call.at)))
         self._journal.save_call(self.monitor.id, self.state.last_call, call)
         if not allowed:

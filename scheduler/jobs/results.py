@@ -39,7 +39,9 @@ def excerpt_of(spec: Spec, body: bytes) -> str:
 
 
 def failure_message(exit_status: int | None, excerpt: str) -> str:
-    what = "the job reported a failure" if exit_status is None else f"the job exited with status {exit_status}"
+    what = (
+        "the job reported a failure" if exit_status is None else f"the job exited with status {exit_status}"
+    )
     quoted = textwrap.shorten(excerpt, _QUOTED, placeholder="…")
     return f"{what}: {quoted}" if quoted.strip("…") else what
 

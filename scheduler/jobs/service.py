@@ -63,7 +63,8 @@ class Jobs:
         self._unclaimed: dict[str, JobState] = {}
         """Saved states with no monitor, which an applied set that cannot be read may yet bring."""
         self._loaded = False
-        self._listening = self._saved = Listening(clock())
+        self._listening = self._saved = self._inherited = Listening(clock())
+        """As it is now, as it was last saved, and as the scheduler before this one left it."""
         self._repairs = db.repairs
 
     async def start(self) -> None:
@@ -73,7 +74,7 @@ class Jobs:
             await self._save_if_due()
 
     async def run(self) -> None:
-        self._excuse(self._saved, self._now().at)
+        self._excuse(self._listening, self._now().at)  # Nothing was served during the start.
         async with running(self._keep_saving(), self._keep_passing_on_rows()):
             while True:
                 await self._gate()  # While the lease is in doubt, no call gets through.
@@ -99,6 +100,9 @@ class Jobs:
         self._now()
         return self._jobs.get(monitor_id)
 
+    def __contains__(self, monitor_id: str) -> bool:
+        return monitor_id in self._jobs
+
     async def calls(self, monitor_id: str) -> list[Call]:
         return await self._journal.calls(monitor_id)
 
@@ -112,8 +116,7 @@ class Jobs:
             return
         call, verdict = job.unanswered, None
         if not job.is_retry(event, exit_status, now.at):
-            call = job.take(event, exit_status, body, now)
-            verdict = job.report(call)
+            call, verdict = job.take(event, exit_status, body, now)
         if job.waiting >= MAX_WAITING and not verdict and job.limit.wait():
             raise TooManyCalls
         job.waiting, job.unanswered = job.waiting + 1, None
@@ -172,7 +175,7 @@ class Jobs:
         if not job.monitor.active:
             return job.update(deadlines.paused(state))
         if absent and state.timetable:
-            state = deadlines.after_absence(job.request, state, self._saved, self._listening.at)
+            state = deadlines.after_absence(job.request, state, self._inherited, self._listening.at)
         return job.update(deadlines.timed_from(job.request, state, self._listening))
 
     async def _advance(self) -> None:
@@ -201,7 +204,7 @@ class Jobs:
         except Unavailable as error:
             log.error("cannot read the state of jobs: %s", error)
             return
-        self._loaded, self._saved = True, clock if clock.at else self._listening
+        self._loaded, self._inherited = True, clock if clock.at else self._listening
         self._listening = Listening(self._clock(), clock.total + self._listening.total)
         for key, job in self._jobs.items():
             if not job.known:  # or else it has news, which replaces what was saved
@@ -232,7 +235,9 @@ class Jobs:
             self._repairs = self._db.repairs
             for key, job in self._jobs.items():
                 self._journal.save_state(key, job.state)
-        stale = self._jobs and abs(self._listening.at - self._saved.at) >= SAVE_CLOCK_EVERY
+        # Sooner at first, so that even very short lives add up.
+        wait = min(SAVE_CLOCK_EVERY, self._saved.total - self._inherited.total)
+        stale = self._jobs and self._listening.total - self._saved.total > wait
         if self._journal.has_changes or stale:
             await self._commit()
 

@@ -91,4 +91,6 @@ async def _start_of_body(request: web.Request) -> bytes:
 
 
 def _answer(status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(status=status, text=f"{text}\n", headers={"X-Robots-Tag": "noindex", **(headers or {})})
+    return web.Response(
+        status=status, text=f"{text}\n", headers={"X-Robots-Tag": "noindex", **(headers or {})}
+    )

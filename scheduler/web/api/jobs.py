@@ -21,14 +21,15 @@ class JobView(Struct, rename="camel", kw_only=True):
     """When it counts as missed, or the run that has started as never ending."""
     running_since: int | None
     last_ended: int | None
-    token_variable: str | None
-    """The environment variable from which the monitor file takes the token."""
+    url: str
+    """What the job calls. In the token's place is the variable that the file takes it from, or `<token>`."""
     calls: list[Call]
 
 
 @dataclass
 class JobsApi:
     jobs: Jobs
+    public_url: str
 
     def endpoints(self) -> list[ApiEndpoint]:
         return [ApiEndpoint("GET", "/api/monitors/{id}/heartbeat", "viewer", self.get_heartbeat)]
@@ -54,10 +55,10 @@ class JobsApi:
             deadline=job.deadline if active else None,
             running_since=state.running_since or None,
             last_ended=state.ended or None,
-            token_variable=_variable_with(job.monitor.spec, request.token),
+            url=f"{self.public_url.rstrip('/')}/heartbeat/{_stand_in(job.monitor.spec, request.token)}",
             calls=calls,
         )
 
 
-def _variable_with(spec: Spec, token: str) -> str | None:
-    return next((name for name, value in spec.secrets if value.strip() == token), None)
+def _stand_in(spec: Spec, token: str) -> str:
+    return next((f"${name}" for name, value in spec.secrets if value.strip() == token), "<token>")
