@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Iterable
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from common.connections import ConnectionLimiter, connection_of
 from common.descriptors import raise_descriptor_limit
@@ -20,6 +22,17 @@ if TYPE_CHECKING:
 
 MAX_CONNECTIONS = 16_384
 BACKLOG = 4096
+
+
+def _without_request_text(record: logging.LogRecord) -> bool:
+    """aiohttp quotes a request that it cannot parse, whose path or headers may hold a token."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "%s: %s", (record.getMessage(), type(error).__name__)
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("aiohttp.server").addFilter(_without_request_text)
 
 
 def same_secret(given: str, secret: str) -> bool:

@@ -29,6 +29,8 @@ from scheduler.history.base import History
 from scheduler.history.sql.store import SqlStore, open_store
 from scheduler.history.tinybird import TinybirdHistory
 from scheduler.housekeeping import Housekeeping
+from scheduler.jobs.history import SplitHistory
+from scheduler.jobs.service import Jobs
 from scheduler.live_config import LiveConfig
 from scheduler.planning.on_demand import OnDemandChecks
 from scheduler.planning.tick import Ticker
@@ -96,6 +98,9 @@ class Scheduler:
         local = settings.transport == "local"
         self.live_config = LiveConfig(config, self.ticker, self.regions, self.alerts, clock, local)
         self.sets = AppliedSets(db, self.live_config, clock)
+        self.jobs = Jobs(db, lambda: self.live_config.current, self.alerts, self.feed.store_rows, clock, gate)
+        if isinstance(history, TinybirdHistory):
+            self.history = SplitHistory(history, store, self.jobs.__contains__)
         self.starts = Starts(db, clock)
         watched = (self.ticker, self.live_config, self.sets, self.starts, self.dead_letters, db, store)
         sources = [part.conditions for part in watched]
@@ -114,6 +119,7 @@ class Scheduler:
         await self.ledger.start(queue_survived=self.settings.transport != "local")
         await self.sets.start()  # First, or alerting would take their monitors for removed.
         await self.alerts.start()
+        await self.jobs.start()
 
     @asynccontextmanager
     async def running(self, trigger: Trigger | None = None) -> AsyncIterator[None]:
@@ -122,7 +128,7 @@ class Scheduler:
         parts = (self.alerts, self.on_demand, self.preflights, self.dead_letters.parked, self.retention_clock)
         async with (
             running(*(part.run() for part in parts), self.store.maintain(), self.live_config.run()),
-            running(self.sets.run(), self.starts.run()),
+            running(self.sets.run(), self.starts.run(), self.jobs.run()),
             running(self.tick_loop.run(trigger), self.health.run(), self.housekeeping.run()),
         ):
             with trigger.armed():
@@ -134,6 +140,7 @@ class Scheduler:
         async with asyncio.TaskGroup() as group:
             group.create_task(self.alerts.save_and_close(deadline))
             group.create_task(self._save_ledger(deadline))
+            group.create_task(self.jobs.close())
 
     async def _save_ledger(self, deadline: float) -> None:
         try:

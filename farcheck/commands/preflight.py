@@ -21,7 +21,9 @@ def preflight(options: PreflightOptions) -> int:
     if unknown := set(options.regions) - set(config.regions):
         raise BadInput(f"{options.file} has no active monitor in {min(unknown)!r}")
     if not config.regions:
-        raise BadInput(f"{options.file} has no active monitor")
+        only_jobs = any(monitor.active for monitor in config.monitors.values())
+        but = " but heartbeat monitors, which need no checker and no queue" if only_jobs else ""
+        raise BadInput(f"{options.file} has no active monitor{but}")
     client = Client(options)
     measured = {r["region"]: r["account"]["meanLatency"] for r in client.call("GET", "/fleet")["regions"]}
     needs = estimate(config.monitors.values(), options.spread_window)

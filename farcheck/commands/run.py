@@ -25,6 +25,7 @@ from scheduler.config.problems import suggest
 
 MS_BETWEEN_STARTS = 1
 """On average. Starting them all at once would measure the queue at the target."""
+_JOBS_CALL = "a job calls `farcheck up` or `farcheck scheduler`"
 
 
 async def check_here(
@@ -67,7 +68,14 @@ def _selected(monitors: Mapping[str, Monitor], options: RunOptions) -> list[Spec
     ids |= {key for key, monitor in active.items() if tags.intersection(monitor.tags) or not (ids or tags)}
     if not ids:
         raise BadInput(f"{options.file} has no active monitor")
-    return [monitor.spec for key, monitor in monitors.items() if key in ids]
+    jobs = {key for key in ids if monitors[key].is_job}
+    if named := sorted(jobs.intersection(options.monitors)):
+        raise BadInput(f"{named[0]!r} is a heartbeat monitor, so there is nothing to run: {_JOBS_CALL}")
+    if jobs:
+        say(f"note: skipped {counted(len(jobs), 'heartbeat monitor')}: {_JOBS_CALL}", aside=True)
+    if jobs == ids:
+        raise BadInput(f"{options.file} has nothing else to run")
+    return [monitor.spec for key, monitor in monitors.items() if key in ids and key not in jobs]
 
 
 async def run(options: RunOptions) -> int:

@@ -59,8 +59,9 @@ async def up(options: UpOptions) -> None:
         if options.as_json:
             scheduler.feed.on_rows = output.write
         else:
-            scheduler.feed.on_verdicts = results.show
-        _introduce(config, options, url if options.dashboard_token else f"{url}/login?token={quote(token)}")
+            scheduler.feed.on_verdicts = scheduler.jobs.on_change = results.show
+        link = url if options.dashboard_token else f"{url}/login?token={quote(token)}"
+        _introduce(config, options, url, link)
         process.freeze_heap()
         edits = follow_edits(options.file, as_written, lambda new: live.replace(localise(new)), live.reject)
         async with running(edits):
@@ -71,10 +72,18 @@ async def up(options: UpOptions) -> None:
         raise output.error
 
 
-def _introduce(config: Config, options: UpOptions, link: str) -> None:
-    active = counted(sum(monitor.active for monitor in config.monitors.values()), "monitor")
+def _introduce(config: Config, options: UpOptions, url: str, link: str) -> None:
+    checked = sum(monitor.is_checked for monitor in config.monitors.values())
+    jobs = sum(monitor.active for monitor in config.monitors.values()) - checked
     where = f"simulated regions {', '.join(config.regions)}" if options.simulate_regions else "region local"
-    say(f"Checking {active} from this machine, as {where}: each once now, then on schedule.", aside=True)
+    if checked or not jobs:
+        active = counted(checked, "monitor")
+        say(f"Checking {active} from this machine, as {where}: each once now, then on schedule.", aside=True)
+    if jobs:
+        say(
+            f"Waiting for {counted(jobs, 'job')} to call {options.public_url or url}/heartbeat/<token>",
+            aside=True,
+        )
     say(f"Dashboard: {link}", colour="cyan", aside=True)
     say(f"Data is in {options.data_folder()}. Press Ctrl-C to stop.", aside=True)
 

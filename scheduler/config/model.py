@@ -78,6 +78,12 @@ class Monitor:
         return type(self.spec.request) is HeartbeatRequest
 
     @property
+    def period(self) -> int:
+        """How often it is checked, or its job runs."""
+        request = self.spec.request
+        return request.period if isinstance(request, HeartbeatRequest) else self.spec.interval
+
+    @property
     def is_checked(self) -> bool:
         """Whether checkers run it on a schedule."""
         return self.active and not self.is_job

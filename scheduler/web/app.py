@@ -17,6 +17,7 @@ from scheduler.state.tokens import TokenRepository
 from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
 from scheduler.web.api.fleet import FleetApi
+from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.sets import SetsApi
 from scheduler.web.api.status import StatusApi
@@ -30,6 +31,7 @@ from scheduler.web.auth.tokens import Tokens
 from scheduler.web.errors import explain_refusals
 from scheduler.web.health import health_routes
 from scheduler.web.ingest import Ingest
+from scheduler.web.job_calls import JobCalls
 from scheduler.web.metrics import Metrics
 from scheduler.web.pages.access import AccessPages
 from scheduler.web.pages.checks import CheckPages
@@ -86,6 +88,7 @@ def _machine_routes(s: Scheduler, cache: StatusCache) -> list[web.RouteDef]:
     return [
         route("POST", "/v0/events", "checker", Ingest(s.feed, s.settings.tinybird.datasource).serve),
         route("GET", "/metrics", "metrics", metrics.serve),
+        *JobCalls(s.jobs, s.clock).routes(),
         *health_routes(s.health, local=s.settings.transport == "local"),
     ]
 
@@ -99,7 +102,8 @@ def _add_dashboard(
     fleet = FleetApi(s.status, s.alerts, s.router, s.fleet, s.dead_letters, s.preflights)
     status = StatusApi(s.live_config, cache, s.alerts, s.clock)
     sets = SetsApi(s.sets)
-    add_api(app.router, monitors, checks, fleet, status, access, sets)
+    jobs = JobsApi(s.jobs, s.settings.public_url)
+    add_api(app.router, monitors, checks, fleet, status, access, sets, jobs)
     app.add_routes(SetPages(sets, renderer).routes())
     app.add_routes(MonitorPages(monitors, s.health, renderer).routes())
     app.add_routes(CheckPages(checks, cache, s.fleet, renderer).routes())

@@ -113,7 +113,7 @@ class Tracker:
                 continue
             reports, state, cron = tracked.reports, tracked.state, verdict.cron_timestamp
             window, record = reports.votes, state.record
-            if not region.bit & window.regions or (record.changed_at and self._predates(cron, record)):
+            if not region.bit & window.regions or (record.changed_at and self._predates(cron, tracked)):
                 continue
             level, newest, decided = LEVELS.get(verdict.outcome), reports.readings.note(verdict), False
             if level is None:
@@ -186,12 +186,13 @@ class Tracker:
         if edited:
             self._apply(tracked, transitions.edit_request(tracked.state, reports, now), now)
 
-    def _predates(self, cron: int, record: Record) -> bool:
+    def _predates(self, cron: int, tracked: Tracked) -> bool:
         """Whether a round was planned before the request changed.
 
-        Scheduled rounds are planned shortly before their minute begins, and an extra round at once.
+        Scheduled rounds are planned shortly before their minute begins. Extra ones and jobs' are not.
         """
-        if self._is_extra_round(cron):
+        record = tracked.state.record
+        if tracked.reports.monitor.is_job or self._is_extra_round(cron):
             return cron < record.changed_at - SECOND
         return cron < floor(record.changed_at + _PLANNED_AHEAD, MINUTE) + MINUTE
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from common.clock import iso
 from common.errors import BadInput
 from common.model.spec import MAX_ASSERTIONS, IpVersion, Spec
+from common.model.spec.kinds.heartbeat import HeartbeatRequest
 from scheduler.config.schema.adhoc import spec_from_target
 from scheduler.live_config import LiveConfig
 from scheduler.planning.on_demand import OnDemandCheck, OnDemandChecks
@@ -66,6 +67,8 @@ class ChecksApi:
         else:
             monitor = found(self.config.current.monitors.get(body.monitor_id or ""), "monitor")
             spec, usual = monitor.spec, monitor.regions
+        if isinstance(spec.request, HeartbeatRequest):
+            raise BadInput("a heartbeat monitor cannot be checked: its job calls farcheck, as its page shows")
         check = await self.on_demand.create(spec, usual if body.regions is None else body.regions, body.at)
         what = f"monitor {body.monitor_id}" if body.monitor_id else _without_path(check.target)
         when = f" at {iso(check.at)}" if body.at else ""

@@ -10,6 +10,7 @@ from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
 from scheduler.web.api.endpoint import ApiEndpoint
 from scheduler.web.api.fleet import FleetApi
+from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.openapi import document
 from scheduler.web.api.sets import SetsApi
@@ -24,6 +25,7 @@ def add_api(
     status: StatusApi,
     access: AccessApi,
     sets: SetsApi,
+    jobs: JobsApi,
 ) -> None:
     @cache
     def describe() -> Json:
@@ -37,6 +39,7 @@ def add_api(
         ApiEndpoint("GET", "/api/monitors", "viewer", monitors.list_monitors),
         ApiEndpoint("GET", "/api/monitors/{id}", "viewer", monitors.get_monitor),
         ApiEndpoint("GET", "/api/monitors/{id}/history", "viewer", monitors.get_history),
+        *jobs.endpoints(),
         ApiEndpoint("GET", "/api/incidents", "viewer", monitors.list_incidents),
         ApiEndpoint("GET", "/api/report", "viewer", monitors.get_report),
         ApiEndpoint("POST", "/api/checks", "operator", checks.create_check),

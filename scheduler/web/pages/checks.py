@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from aiohttp import web
@@ -41,6 +42,8 @@ class CheckPages:
     async def _show(self, request: web.Request) -> web.Response:
         config = (await self.cache.snapshot()).index.config
         monitor = config.monitors.get(request.query.get("monitor", ""))
+        if monitor and monitor.is_job:
+            return see_other(f"/monitors/{quote(monitor.id, safe='')}#calls")
         fields = {name: request.query.get(name, "") for name in ("target", "monitor")}
         return await self._form(request, fields, [*(monitor.regions if monitor else self.fleet.regions)])
 
@@ -73,7 +76,7 @@ class CheckPages:
             chosen=chosen,
             problem=problem,
             regions=self.fleet.regions,
-            suggestions=[entry.monitor for entry in entries[:SUGGESTIONS]],
+            suggestions=[entry.monitor for entry in entries[:SUGGESTIONS] if not entry.monitor.is_job],
             booked=await self.api.list_checks(CheckQuery("booked", LISTED)),
             recent=await self.api.list_checks(CheckQuery("recent", LISTED)),
         )

@@ -114,7 +114,8 @@ function toggleAll(button) {
 async function suggestMonitors(input) {
   const search = input.value;
   const { monitors } = await (await fetch(`/api/monitors?${new URLSearchParams({ search })}`)).json();
-  if (monitors && input.value === search) input.list.replaceChildren(...monitors.map((m) => new Option(m.name, m.id)));
+  const checked = monitors?.filter((m) => m.kind !== "heartbeat");
+  if (checked && input.value === search) input.list.replaceChildren(...checked.map((m) => new Option(m.name, m.id)));
 }
 
 function describeBar(bar) {
