@@ -67,16 +67,22 @@ class Mirror:
                 log.error("cannot read the alert state that an earlier scheduler left unsaved: %s", error)
         return snapshots
 
-    async def update(self) -> None:
+    async def update(self, wait: float = COPY_SECONDS) -> None:
         """Bring the copy up to date. The journal calls this after each commit, and so before each send."""
         if self._journal.is_saved():
             self.saved_at = self._clock()
         if self._keeper and self._copied != self._wanted() and not self._copying:
             self._copying = asyncio.create_task(self._copy(self._keeper))
         if copying := self._copying:
-            await asyncio.wait([copying], timeout=COPY_SECONDS)
+            await asyncio.wait([copying], timeout=wait)
             if copying.done():
                 copying.result()
+
+    async def confirm(self, wait: float) -> bool:
+        """Send the copy again, since whoever took the last may have gone. Returns `kept`."""
+        self._copied = -1
+        await self.update(wait)
+        return self.kept
 
     def _wanted(self) -> int:
         needed = self._journal.problem or (self._copied and not self._journal.is_saved())

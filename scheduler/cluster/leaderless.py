@@ -3,19 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from common.clock import MINUTE, Clock
 from scheduler.alerts.model import stable_id
 from scheduler.alerts.notify.channels import send
 from scheduler.alerts.notify.channels.base import ChannelMessage, DeliveryError
 from scheduler.alerts.notify.formatting import CLEARED, REMEDY
+from scheduler.alerts.service import CLOSING_SECONDS
 from scheduler.config.model import Config
-from scheduler.state.alert_types import Event, Notice
+from scheduler.state.alert_types import Ending, Event, Notice
 
 log = logging.getLogger(__name__)
 
 GRACE = MINUTE
 LOOK_EVERY_SECONDS = 5
+_STOPPED = "the scheduler that sent this alert has stopped, and the next alerts again if it finds the problem"
 _CAUSE = "a scheduler can reach neither PostgreSQL nor a leader, so checks may have stopped"
 _REMEDY = "start PostgreSQL or restore the network to it; a scheduler then takes the lead"
 
@@ -23,7 +26,7 @@ _REMEDY = "start PostgreSQL or restore the network to it; a scheduler then takes
 async def alert_while_leaderless(
     leaderless: Callable[[], bool], config: Callable[[], Config], public_url: str, clock: Clock
 ) -> None:
-    """Tell the fleet's channels when it has lasted a while, and again when it is over."""
+    """Tell the fleet's channels when it has lasted a while, and again when it is over or this stops."""
     since = clock()
     told: dict[str, Notice] = {}
 
@@ -36,17 +39,26 @@ async def alert_while_leaderless(
             return False
         return True
 
-    while True:
-        await asyncio.sleep(LOOK_EVERY_SECONDS)
-        if not leaderless():
-            since = clock()
-            for name, notice in list(told.items()):
-                [ending] = notice.end("recovered", since, f"{CLEARED}{_CAUSE}.")
-                if await tell(name, ending.event):
-                    del told[name]
-        elif clock() - since >= GRACE:
-            reason = f"{_CAUSE}.{REMEDY}{_REMEDY}."
-            notice = Notice(stable_id("leader", since), "trouble", None, "leader", since, reason, (), clock())
-            for name in config().fleet_notify:
-                if name not in told and await tell(name, notice.alert()):
-                    told[name] = notice
+    async def end(ending: Ending, reason: str) -> None:
+        for name, notice in list(told.items()):
+            [notification] = notice.end(ending, clock(), reason)
+            if await tell(name, notification.event):
+                del told[name]
+
+    try:
+        while True:
+            await asyncio.sleep(LOOK_EVERY_SECONDS)
+            if not leaderless():
+                since = clock()
+                await end("recovered", f"{CLEARED}{_CAUSE}.")
+            elif clock() - since >= GRACE:
+                reason = f"{_CAUSE}.{REMEDY}{_REMEDY}."
+                notice = Notice(
+                    stable_id("leader", since), "trouble", None, "leader", since, reason, (), clock()
+                )
+                for name in config().fleet_notify:
+                    if name not in told and await tell(name, notice.alert()):
+                        told[name] = notice
+    finally:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(end("closed", _STOPPED), CLOSING_SECONDS)

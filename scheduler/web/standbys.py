@@ -73,6 +73,11 @@ class Standbys:
                 yield Condition("standby", url, self._clock(), cause, ", and ".join(remedies))
 
     def _live(self) -> dict[str, _Standby]:
+        """One that answers is kept, since a stopping leader hears no reports but has copies to send."""
         now = self._clock()
-        self._known = {key: s for key, s in self._known.items() if abs(now - s.heard_at) < FORGET_AFTER}
+        self._known = {
+            key: s
+            for key, s in self._known.items()
+            if abs(now - max(s.heard_at, s.reached_at)) < FORGET_AFTER
+        }
         return self._known

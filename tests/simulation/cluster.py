@@ -156,7 +156,7 @@ async def _lead(process, leadership):
             process.service, process._unsaved = None, list(service.feed.unsaved)
 
 
-class _NoHistory(NoHistory):
+class NoStore(NoHistory):
     def close(self):
         pass
 
@@ -187,7 +187,7 @@ class ClusterWorld(World):
         with (
             super().surroundings(),
             patch("scheduler.service.open_database", lambda *_: Link(current_process.get())),
-            patch("scheduler.service.open_store", lambda *_: _NoHistory()),
+            patch("scheduler.service.open_store", lambda *_: NoStore()),
             patch.object(self.queue, "publish", watched_publish),
             patch.object(self.queue, "close", lambda: asyncio.sleep(0)),
         ):
@@ -199,7 +199,7 @@ class ClusterWorld(World):
 
     async def stop(self):
         await asyncio.gather(*(process.stop() for process in self.checkers.values()))
-        await asyncio.gather(*(process.stop() for process in self.candidates.values()))
+        await asyncio.gather(*(process.stop() for process in self.candidates.values() if not process.killed))
 
     def is_replaced(self, process):
         return self.db._local.db.execute("SELECT holder FROM lease").fetchone() != (process.lease.holder,)

@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import nullcontext
 
+import psycopg
 import pytest
 
 from common.clock import MINUTE, SECOND, wall_clock
@@ -55,9 +56,10 @@ async def test_a_stopped_leader_waits_for_postgres_to_save_the_page_that_it_sent
 
 @pytest.mark.long
 @pytest.mark.parametrize("silent", [False, True])
-async def test_a_stopped_leader_that_cannot_save_says_what_is_lost_before_a_host_kills_it(tmp_path, silent):
+async def test_a_lone_leader_that_cannot_save_closes_its_alerts_before_a_host_kills_it(tmp_path, silent):
     async with cluster_of(tmp_path, 1, ("ams",)) as fleet:
-        old = fleet.schedulers[await fleet.leader()]
+        old = fleet.schedulers[leader := await fleet.leader()]
+        await fleet.schedulers[fleet.other(leader)].stop()
         if not silent:
             await asyncio.to_thread(fleet.postgres.stop)
         with fleet.postgres.frozen() if silent else nullcontext():
@@ -68,6 +70,31 @@ async def test_a_stopped_leader_that_cannot_save_says_what_is_lost_before_a_host
             print(f"\nstopped after {wall_clock() - began} ms")
         assert old.said(f"Monitors with unsaved incidents: {DOOMED}.")
         assert old.said("stopping without saving the ledger")
+        assert fleet.heard("pager") == [f"{DOOMED} down", f"{DOOMED} closed"]
+
+
+@pytest.mark.long
+async def test_a_standby_sends_and_ends_the_page_of_a_leader_killed_while_postgres_is_away(tmp_path):
+    async with cluster_of(tmp_path, 1, ("ams",)) as fleet:
+        old = fleet.schedulers[await fleet.leader()]
+        await asyncio.to_thread(fleet.postgres.stop)
+        await eventually(lambda: "unwritable:PostgreSQL trouble" in fleet.heard("ops"), 60)
+        fleet.broken["pager"] = 500
+        fleet.fail_target(True)
+        await eventually(lambda: old.said("cannot notify channel pager"), 90)
+        old.process.kill()
+        killed_at = wall_clock()
+        fleet.fail_target(False)
+        fleet.broken.clear()
+        down = await fleet.paged("down")
+        print(f"\nthe standby paged {down['heard'] - killed_at} ms after the kill")
+        await asyncio.to_thread(fleet.postgres.start)
+        await fleet.paged("recovered")
+        await eventually(lambda: "unwritable:PostgreSQL recovered" in fleet.heard("ops"), 60)
+        assert fleet.assert_paged_once() == 0
+        with psycopg.connect(fleet.database_url) as db:
+            incidents = db.execute("SELECT id FROM incidents WHERE ended_at IS NOT NULL").fetchall()
+        assert incidents == [(down["incidentId"],)]
 
 
 @pytest.mark.long

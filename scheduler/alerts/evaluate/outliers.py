@@ -12,6 +12,8 @@ from scheduler.config.model import Monitor
 SAMPLE = 50
 """How many of the monitors checked last are looked at. Start times are hashed, so they are a fair sample."""
 FEWEST = 10
+SAMPLE_SPAN = MINUTE
+"""Beyond the fewest, the sample goes back no further, or rare checks would delay suspicion for long."""
 EVIDENCE_LASTS = 10 * MINUTE
 
 
@@ -47,12 +49,15 @@ class Region:
         Only votes of one round are compared: the first region to report a real outage is not alone.
         """
         seen: set[str] = set()
-        alone = passing = 0
+        alone = passing = newest = 0
         for monitor_id, votes in reversed(self.recent):
             if len(seen) == SAMPLE or votes.due < now - EVIDENCE_LASTS:
                 break
             if votes.heard == self.bit or monitor_id in seen:
                 continue
+            newest = newest or votes.due
+            if len(seen) >= FEWEST and votes.due < newest - SAMPLE_SPAN:
+                break
             seen.add(monitor_id)
             if not votes.errors & self.bit:
                 passing += 1

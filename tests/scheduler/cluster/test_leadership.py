@@ -80,8 +80,9 @@ async def test_a_run_that_cannot_stand_by_follows_only_a_dead_leader():
         await acquire_unless_led(Lease(db, ""))
 
 
+@pytest.mark.parametrize(("stops_at", "ending"), [(500, "recovered"), (300, "closed")])
 @virtual
-async def test_a_lasting_lack_of_a_leader_is_alerted_once_and_cleared():
+async def test_a_lasting_lack_of_a_leader_is_alerted_once_and_ended(stops_at, ending):
     config = Config({}, channels={"ops": Webhook("http://127.0.0.1:9/ops")}, fleet_notify=("ops",))
     now = asyncio.get_running_loop().time
 
@@ -91,9 +92,9 @@ async def test_a_lasting_lack_of_a_leader_is_alerted_once_and_cleared():
     with respx.mock() as router:
         hook = router.post().respond(200)
         with suppress(TimeoutError):
-            await asyncio.wait_for(alert_while_leaderless(leaderless, lambda: config, "", clock), 500)
+            await asyncio.wait_for(alert_while_leaderless(leaderless, lambda: config, "", clock), stops_at)
         events = [event for call in hook.calls for event in json.loads(call.request.content)["events"]]
-    assert [(e["name"], e["type"]) for e in events] == [("leader", "trouble"), ("leader", "recovered")]
+    assert [(e["name"], e["type"]) for e in events] == [("leader", "trouble"), ("leader", ending)]
     assert events[0]["at"] - events[0]["since"] == 60_000
 
 
