@@ -7,7 +7,7 @@ longer collected. The first write that succeeds then replaces the tables with wh
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -17,13 +17,14 @@ from common.model.results import Verdict
 from scheduler.state.alert_types import Incident
 from scheduler.state.alerts import AlertChanges, AlertRepository, SavedAlerts
 from scheduler.state.base import Database
+from scheduler.state.timeline import TimelineEntry
 
 log = logging.getLogger(__name__)
 
 INCIDENT_RETENTION = 400 * DAY
 MAX_INCIDENTS = 10_000
 MAX_UNSAVED = 200_000
-"""The most changes, and the most incidents, that wait in memory for the disk."""
+"""The most changes, incidents and timeline entries, each, that wait in memory for the disk."""
 WRITE_SECONDS = 3
 """How long a page waits for its commit."""
 
@@ -32,6 +33,7 @@ class Unsaved(Struct):
     """History that waits in the journal alone. It is mirrored with the rest of the alert state."""
 
     incidents: list[Incident] = []
+    entries: list[TimelineEntry] = []
 
 
 class Journal:
@@ -45,6 +47,7 @@ class Journal:
         self._save_all = save_all
         self.changes = AlertChanges()
         self._incidents: OrderedDict[str, Incident] = OrderedDict()
+        self._entries: OrderedDict[TimelineEntry, None] = OrderedDict()
         self._repairs = db.repairs
         self._lock = asyncio.Lock()
         self._writes: set[asyncio.Task[None]] = set()
@@ -56,6 +59,19 @@ class Journal:
         self._incidents[incident.id] = incident
         if len(self._incidents) > MAX_UNSAVED:
             self._incidents.popitem(last=False)
+
+    def record(self, entry: TimelineEntry) -> None:
+        self.changes.count += 1
+        self._entries[entry] = None
+        if len(self._entries) > MAX_UNSAVED:
+            self._entries.popitem(last=False)
+
+    @property
+    def unsaved_incidents(self) -> Mapping[str, Incident]:
+        return self._incidents
+
+    def unsaved_entries(self, incident_id: str) -> list[TimelineEntry]:
+        return [entry for entry in self._entries if entry.incident_id == incident_id]
 
     def save_votes(self, votes: list[Verdict], now: int, lifetime: int) -> None:
         if votes and not self.problem:
@@ -88,12 +104,17 @@ class Journal:
 
     def unsaved(self) -> Unsaved:
         """Open incidents are left out, because the monitors' records have them."""
-        return Unsaved([incident for incident in self._incidents.values() if incident.ended_at is not None])
+        return Unsaved(
+            [incident for incident in self._incidents.values() if incident.ended_at is not None],
+            [*self._entries],
+        )
 
     def adopt(self, unsaved: Unsaved) -> None:
         """Save what another scheduler could not, and with it everything that is in memory."""
         for incident in unsaved.incidents:
             self.save_incident(incident)
+        for entry in unsaved.entries:
+            self.record(entry)
         self.changes.count += 1
         self._rewrite_next()
 
@@ -145,7 +166,7 @@ class Journal:
         return sorted(matching, key=lambda incident: (-incident.started_at, incident.id))[:limit]
 
     def _has_changes(self) -> bool:
-        return bool(self.changes.statements or self._incidents or self.changes.discarding)
+        return bool(self.changes.statements or self._incidents or self._entries or self.changes.discarding)
 
     def _rewrite_next(self) -> None:
         """Have the next write replace the tables with what is in memory."""
@@ -177,9 +198,9 @@ class Journal:
                 self.changes.clear_tables()
                 self._save_all()
             statements, self.changes.statements = self.changes.statements, []
-            incidents = list(self._incidents.values())
+            incidents, entries = list(self._incidents.values()), list(self._entries)
             try:
-                await self._repository.write(statements, incidents)
+                await self._repository.write(statements, incidents, entries)
             except Unavailable as error:
                 self._fail(str(error))
                 self._rewrite_next()
@@ -187,6 +208,8 @@ class Journal:
             for incident in incidents:
                 if self._incidents.get(incident.id) is incident:
                     del self._incidents[incident.id]
+            for entry in entries:
+                self._entries.pop(entry, None)
             if self.problem:
                 log.info("alert state is being saved again")
                 self.problem = ""

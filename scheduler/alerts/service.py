@@ -16,6 +16,7 @@ from common.tasks import running
 from scheduler.alerts.evaluate.merging import abandon, merge
 from scheduler.alerts.evaluate.tracker import Tracker
 from scheduler.alerts.evaluate.view import AlertView, view
+from scheduler.alerts.incidents import IncidentLog
 from scheduler.alerts.journal import Journal
 from scheduler.alerts.mirror import Keeper, Mirror, Snapshot
 from scheduler.alerts.model import ChannelHealth
@@ -77,6 +78,7 @@ class Alerts:
             Tracker, journal, self._dispatcher.notify, key=key, is_extra_round=is_extra_round
         )
         self._tracker = self._new_tracker(clock(), {})
+        self.incident_log = IncidentLog(db, journal, lambda: self._tracker, self._now)
         self._unclaimed: dict[str, Record] = {}
         self._loaded = self._running = False
         self._awake_at = self._pruned_at = self._retried_at = clock()
@@ -151,6 +153,12 @@ class Alerts:
         now = self._now()
         pending, lifetime = self._tracker.absorb(verdicts, now)
         self._journal.save_votes(pending, now, lifetime)
+        await self._journal.commit()
+
+    async def absorb_on_demand(self, verdicts: Sequence[Verdict]) -> None:
+        """Count the verdicts of one on-demand check of a monitor, if they show that it has got better."""
+        now = self._now()
+        self._tracker.absorb_on_demand(verdicts, now)
         await self._journal.commit()
 
     async def sweep(self) -> None:
@@ -357,7 +365,7 @@ class Alerts:
         """End the incidents that no monitor remembers, and repeat the alerts that damage may have taken."""
         remembered = {record.incident.id for record in records if record.incident}
         for incident in saved_open:
-            if incident.id not in remembered:
+            if incident.monitor_id and incident.id not in remembered:
                 ended_at = max(now, incident.started_at)
                 self._journal.save_incident(replace(incident, ended_at=ended_at, ending="changed"))
         if self._journal.repaired():

@@ -10,6 +10,7 @@ AlertKind = Literal["down", "degraded", "misconfigured", "warning", "trouble", "
 """What an alert is about. `trouble` is a health condition of farcheck itself."""
 Ending = Literal["recovered", "closed"]
 """`closed` when the monitor was paused or removed, so its recovery is not known."""
+EventType = AlertKind | Ending | Literal["reminder", "acknowledged"]
 
 
 class Finding(Struct, frozen=True):
@@ -25,6 +26,7 @@ class Incident(Struct, frozen=True, rename="camel"):
 
     id: str
     monitor_id: str
+    """Empty for an incident that no monitor opened."""
     monitor_name: str
     status: Literal["degraded", "down"]
     started_at: int
@@ -33,13 +35,20 @@ class Incident(Struct, frozen=True, rename="camel"):
     ended_at: int | None = None
     ending: Literal["recovered", "changed", "paused", "removed"] | None = None
     """`changed` when it went from degraded to down, or back, and another incident took over."""
+    acknowledged_by: str | None = None
+    acknowledged_at: int | None = None
+    retracted: bool = False
+    """Somebody has marked it as false. It is then neither downtime nor public."""
+    follows: str | None = None
+    followed_by: str | None = None
+    cause_changes: int = 0
 
 
 class Event(Struct, frozen=True, rename="camel"):
     """One thing that a channel is told. This is also the webhook's format."""
 
     id: str
-    type: AlertKind | Ending | Literal["reminder"]
+    type: EventType
     problem: AlertKind
     incident_id: str
     monitor_id: str | None
@@ -50,6 +59,14 @@ class Event(Struct, frozen=True, rename="camel"):
     findings: tuple[Finding, ...] = ()
     replaces: str | None = None
     """An earlier incident of the same monitor, which ends with this event."""
+    acknowledged_by: str | None = None
+    target: str = ""
+    description: str = ""
+    tags: tuple[str, ...] = ()
+
+    @property
+    def has_incident(self) -> bool:
+        return self.problem in ("down", "degraded")
 
     @property
     def opens(self) -> bool:
@@ -78,12 +95,25 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     told_at: int
     duplicates: tuple["Notice", ...] = ()
     """Earlier alerts for the same thing, which were not known when this one was sent. They end with it."""
+    acknowledged_by: str | None = None
+    paged_at: int = 0
+    """When the wait for an acknowledgement began, if that was before `told_at`."""
+    escalated: int = 0
+    """The `after` of the last step of escalation that was taken."""
+
+    @property
+    def unanswered_since(self) -> int:
+        return min(self.paged_at or self.told_at, self.told_at)
 
     def alert(self, findings: tuple[Finding, ...] = (), replaces: str | None = None) -> Event:
         return self._event(self.problem, self.told_at, self.reason, findings, replaces)
 
     def reminder(self, findings: tuple[Finding, ...]) -> Event:
         return self._event("reminder", self.told_at, self.reason, findings)
+
+    def acknowledgement(self, at: int) -> list[Notification]:
+        notices = (replace(each, acknowledged_by=self.acknowledged_by) for each in (*self.duplicates, self))
+        return [Notification(n.channels, n._event("acknowledged", at, n.reason, ())) for n in notices]
 
     def end(
         self, ending: Ending, at: int, reason: str, findings: tuple[Finding, ...] = ()
@@ -102,7 +132,7 @@ class Notice(Struct, frozen=True, omit_defaults=True):
 
     def _event(
         self,
-        kind: AlertKind | Ending | Literal["reminder"],
+        kind: EventType,
         at: int,
         reason: str,
         findings: tuple[Finding, ...],
@@ -110,7 +140,7 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     ) -> Event:
         event_id = f"{self.incident_id}-{kind}" + (f"-{at}" if kind == "reminder" else "")
         subject = (self.problem, self.incident_id, self.monitor_id, self.name, self.since)
-        return Event(event_id, kind, *subject, at, reason, findings, replaces)
+        return Event(event_id, kind, *subject, at, reason, findings, replaces, self.acknowledged_by)
 
 
 class Record(Struct, frozen=True, omit_defaults=True):

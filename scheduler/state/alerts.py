@@ -10,6 +10,7 @@ from common.model.results import Verdict
 from scheduler.state.alert_types import Event, Incident, Notice, Record, Retry
 from scheduler.state.base import MAX_VALUES, Connection, Database, execute_all, placeholders
 from scheduler.state.faults import decoded
+from scheduler.state.timeline import TimelineEntry, add_entries
 
 T = TypeVar("T")
 Statement = tuple[str, tuple[object, ...]]
@@ -41,7 +42,16 @@ MIGRATIONS = [
     CREATE TABLE outbox_bundles (
         channel TEXT, incident_id TEXT, bundle TEXT NOT NULL, PRIMARY KEY (channel, incident_id)
     )
+    """,
     """
+    CREATE TABLE incident_entries (
+        incident_id TEXT, key TEXT, kind TEXT NOT NULL, first_at INTEGER NOT NULL, last_at INTEGER NOT NULL,
+        times INTEGER NOT NULL, entry BLOB NOT NULL, PRIMARY KEY (incident_id, key)
+    );
+    ALTER TABLE incidents ADD COLUMN retracted INTEGER NOT NULL DEFAULT 0;
+    DROP INDEX incidents_by_start;
+    CREATE INDEX incidents_by_start ON incidents (started_at DESC, id, ended_at)
+    """,
 ]
 
 
@@ -58,7 +68,7 @@ class _Table:
         )
 
 
-_INCIDENTS = _Table("incidents", ["id"], ["monitor_id", "started_at", "ended_at", "incident"])
+_INCIDENTS = _Table("incidents", ["id"], ["monitor_id", "started_at", "ended_at", "retracted", "incident"])
 _RECORDS = _Table("alert_records", ["monitor_id"], ["record"])
 _FLEET_ALERTS = _Table("alert_troubles", ["key"], ["notice"])
 _EVENTS = _Table("outbox", ["seq"], ["channel", "event"])
@@ -102,6 +112,9 @@ class AlertChanges:
         self._add("DELETE FROM alert_dissent WHERE expires <= ?", expired_by)
 
     def delete_incidents(self, ended_before: int) -> None:
+        # The entries go first, since `write` takes the tables in the order of their names.
+        ended = "SELECT id FROM incidents WHERE ended_at < ?"
+        self._add(f"DELETE FROM incident_entries WHERE incident_id IN ({ended})", ended_before)
         self._add("DELETE FROM incidents WHERE ended_at < ?", ended_before)
 
     def clear_tables(self) -> None:
@@ -141,15 +154,23 @@ class AlertRepository:
         db.migrate(PART, MIGRATIONS)
         self._db = db
 
-    async def write(self, statements: Sequence[Statement], incidents: Sequence[Incident]) -> None:
-        """Commit what `AlertChanges` collected, and the incidents, in one transaction."""
+    async def write(
+        self,
+        statements: Sequence[Statement],
+        incidents: Sequence[Incident],
+        entries: Sequence[TimelineEntry] = (),
+    ) -> None:
+        """Commit what `AlertChanges` collected, the incidents and timeline entries in one transaction."""
 
         def work(db: Connection) -> None:
             # Order matters only within a table, and grouping by table makes long runs of one statement.
             by_table = sorted(statements, key=lambda statement: _table_of(statement[0]))
             execute_all(db, ((sql, list(map(_stored, values))) for sql, values in by_table))
-            rows = ((i.id, i.monitor_id, i.started_at, i.ended_at, _stored(i)) for i in incidents)
+            rows = (
+                (i.id, i.monitor_id, i.started_at, i.ended_at, i.retracted, _stored(i)) for i in incidents
+            )
             db.executemany(_INCIDENTS.upsert, rows)
+            add_entries(db, entries)
 
         await self._db.write(work)
 

@@ -11,6 +11,7 @@ from scheduler.alerts.evaluate.quorum import DEGRADED, DOWN, UP, Round
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.model import Status
 from scheduler.state.alert_types import Finding, Incident, Notification, Record
+from scheduler.state.timeline import TimelineEntry
 
 
 class MonitorState(Struct, frozen=True, gc=False):
@@ -65,6 +66,7 @@ class Transition(Struct, frozen=True, gc=False):
     """Those that began, changed or ended."""
     due: Sequence[int] = ()
     """Times at which the rules should run again, even with no new verdict."""
+    entries: Sequence[TimelineEntry] = ()
 
 
 def latest_findings(state: MonitorState, reports: Reports) -> tuple[Finding, ...]:

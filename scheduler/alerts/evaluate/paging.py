@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from common.clock import MINUTE
+from scheduler.alerts.evaluate.follow_ups import follow_up, inherited
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition, latest_findings
 from scheduler.alerts.evaluate.quorum import DOWN, UP
 from scheduler.state.alert_types import Incident, Notice, Notification
@@ -21,10 +22,12 @@ def page(state: MonitorState, inputs: Inputs) -> Transition:
     held_by = _failed_parent(incident, record.held_by, inputs)
     if held_by != record.held_by or not inputs.reports.is_open(now):
         state = state.with_record(held_by=held_by, recheck_after=now)
-    if held_by or not inputs.reports.is_open(now) or not _has_failed_since_hold(state):
+    if held_by or not inputs.reports.is_open(now):
         return Transition(state)
     if told and told.incident_id == incident.id:
-        return _follow_up(state, told, inputs)
+        return follow_up(state, told, inputs, confirmed=_has_failed_since_hold(state))
+    if not _has_failed_since_hold(state):
+        return Transition(state)
     if (deadline := _parents_due(incident, record.decided_at, inputs)) > now:
         return Transition(state, due=(deadline,))
     return _alert(state, incident, inputs)
@@ -77,20 +80,7 @@ def _alert(state: MonitorState, incident: Incident, inputs: Inputs) -> Transitio
         now,
         earlier.duplicates if earlier else (),
     )
-    findings = incident.findings if state.record.decided_at == now else latest_findings(state, inputs.reports)
+    told, findings = inherited(earlier, incident, told), latest_findings(state, inputs.reports)
     alert = Notification(channels, told.alert(findings, replaces=earlier.incident_id if earlier else None))
-    return Transition(state.with_record(told=told), [alert], due=(now + (monitor.alert.remind_every or 0),))
-
-
-def _follow_up(state: MonitorState, told: Notice, inputs: Inputs) -> Transition:
-    """Send a reminder if one is due, and the alert to channels that were added to the monitor since."""
-    monitor, notifications = inputs.reports.monitor, []
-    every = monitor.alert.remind_every or 0
-    if every and told.told_at + every <= inputs.now:
-        told = replace(told, told_at=inputs.now)
-        kept = [name for name in told.channels if name in monitor.notify]
-        notifications.append(Notification(kept, told.reminder(latest_findings(state, inputs.reports))))
-    if added := tuple(name for name in monitor.notify if name not in told.channels):
-        told = replace(told, channels=told.channels + added)
-        notifications.append(Notification(added, told.alert(latest_findings(state, inputs.reports))))
-    return Transition(state.with_record(told=told), notifications, due=(told.told_at + every,))
+    after = follow_up(state, told, inputs, confirmed=True)
+    return replace(after, notifications=[alert, *after.notifications])

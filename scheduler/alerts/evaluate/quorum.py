@@ -33,6 +33,7 @@ class Round(Struct, gc=False):
     level: int | None = None
     interrupted: bool = False
     """The scheduler has stopped listening since, so the round no longer shows who is reporting."""
+    on_demand: bool = False
 
 
 class Shift(NamedTuple):

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
 from struct import Struct
 from typing import NamedTuple, get_args
@@ -13,6 +14,7 @@ MAX_MESSAGE = 300
 
 _OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 _CODES = {outcome: code for code, outcome in enumerate(_OUTCOMES)}
+_FAILURES = (_CODES["error"], _CODES["degraded"])
 _SLOT = Struct("<qqqqB")
 _NO_WARNINGS: dict[int, tuple[int, ...]] = {}
 """Shared by most monitors, and never changed."""
@@ -35,13 +37,14 @@ def _offsets(regions: tuple[str, ...]) -> dict[str, int]:
 
 
 class Readings:
-    __slots__ = ("_messages", "_offsets", "_slots", "warnings")
+    __slots__ = ("_failing", "_messages", "_offsets", "_slots", "warnings")
 
     def __init__(self, regions: tuple[str, ...], earlier: "Readings | None" = None) -> None:
         self._offsets = _offsets(regions)
         self._slots = bytearray(len(regions) * _SLOT.size)
         self._messages: dict[int, str] = {}
         self.warnings: dict[int, tuple[int, ...]] = _NO_WARNINGS
+        self._failing: dict[int, tuple[int, str]] | None = None
         for region, seen in (earlier.latest() if earlier else {}).items():
             if region in self._offsets:
                 self.note(Verdict("", region, **seen._asdict()))
@@ -49,8 +52,8 @@ class Readings:
     def note(self, verdict: Verdict) -> bool:
         """Keep the verdict if it is its region's newest."""
         offset = self._offsets[verdict.region]
-        cron, _, _, expires, code = _SLOT.unpack_from(self._slots, offset)
-        if verdict.cron_timestamp <= cron and (verdict.cron_timestamp < cron or code != _CODES["missed"]):
+        cron, _, _, expires, before = _SLOT.unpack_from(self._slots, offset)
+        if verdict.cron_timestamp <= cron and (verdict.cron_timestamp < cron or before != _CODES["missed"]):
             return False
         latency = -1 if verdict.latency_us is None else verdict.latency_us
         code = _CODES[verdict.outcome]
@@ -64,6 +67,9 @@ class Readings:
         if verdict.warnings or self.warnings:
             merged = self.warnings | {offset: verdict.warnings}
             self.warnings = {key: found for key, found in merged.items() if found}
+        if code in _FAILURES and code != before:
+            self._failing = self._failing or {}
+            self._failing[offset] = verdict.timestamp, sys.intern(verdict.message[:MAX_MESSAGE])
         if verdict.message:
             self._messages[offset] = sys.intern(verdict.message[:MAX_MESSAGE])
         elif self._messages:
@@ -87,6 +93,10 @@ class Readings:
             if cron
         }
 
+    def first_failure(self, region: str) -> tuple[int, str] | None:
+        """Return the time and message with which the region's latest run of failed or slow checks began."""
+        return (self._failing or {}).get(self._offsets.get(region, -1))
+
     def findings(self, since_round: int) -> tuple[Finding, ...]:
         """Group regions by what they saw in that round or a later one, the worst and commonest first."""
         groups: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -94,5 +104,10 @@ class Readings:
         for (region, offset), (cron, *_, code) in slots:
             seen = (_OUTCOMES[code], self._messages.get(offset, ""))
             groups[seen if cron and cron >= since_round else ("pending", "")].append(region)
-        found = (Finding(tuple(regions), *seen) for seen, regions in groups.items())
-        return tuple(sorted(found, key=lambda f: (_WORST_FIRST.index(f.outcome), -len(f.regions))))
+        return as_findings(groups)
+
+
+def as_findings(groups: Mapping[tuple[str, str], list[str]]) -> tuple[Finding, ...]:
+    """Turn regions by outcome and message into findings, the worst and commonest first."""
+    found = (Finding(tuple(regions), *seen) for seen, regions in groups.items())
+    return tuple(sorted(found, key=lambda f: (_WORST_FIRST.index(f.outcome), -len(f.regions))))

@@ -2,12 +2,15 @@
 
 from msgspec.structs import replace
 
+from scheduler.alerts.evaluate.follow_ups import succeeding
 from scheduler.alerts.evaluate.lone_failures import LONGEST_WAIT, LOOK_EVERY
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition, latest_findings
+from scheduler.alerts.evaluate.observations import with_cause
 from scheduler.alerts.evaluate.quorum import DEGRADED, DOWN, UP, Round, Shift, shift
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.model import stable_id
 from scheduler.state.alert_types import Incident
+from scheduler.state.timeline import TimelineEntry
 
 
 def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
@@ -16,6 +19,7 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
     state = replace(state, latest=latest, expires=votes.expiry(latest) if latest else state.expires)
     rule = replace(monitor.alert, recoveries=1) if record.outdated else monitor.alert
     incidents: list[Incident] = []
+    entries: list[TimelineEntry] = []
     change = shift(votes.rounds, state.level, record.settled, rule, monitor.spec.interval)
     if (since := _doubted_since(state, change, inputs)) != state.doubted_since:
         state = replace(state, doubted_since=since)
@@ -27,18 +31,22 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
             ending = "recovered" if level == UP else "changed"
             incidents.append(replace(old, ended_at=max(began.due, old.started_at), ending=ending))
         if new := None if level == UP else _incident(state, inputs.reports, level, began):
-            incidents.append(new)
+            incidents = [*succeeding(incidents[0], new)] if old else [new]
+            new = incidents[-1]
         state = state.with_record(
             incident=new, decided_at=inputs.now, settled=began.cron, up_until=0, outdated=False
         )
     elif record.outdated and record.incident and latest and latest.level != UP:
         # The edited request fails too, so the open incident takes the new reason.
         fresh = _incident(state, inputs.reports, state.level, latest)
-        incidents.append(replace(record.incident, reason=fresh.reason, findings=fresh.findings))
+        incidents = [replace(record.incident, findings=fresh.findings)]
+        if fresh.reason != record.incident.reason:
+            incidents[0], entry = with_cause(incidents[0], fresh.reason, inputs.now)
+            entries.append(entry)
         told = record.told and replace(record.told, reason=fresh.reason)
         state = state.with_record(incident=incidents[0], told=told, outdated=False)
     state = _with_status(state, change.began if change else latest, inputs.now)
-    return Transition(state, incidents=incidents, due=(state.expires,))
+    return Transition(state, incidents=incidents, due=(state.expires,), entries=entries)
 
 
 def _doubted_since(state: MonitorState, change: Shift | None, inputs: Inputs) -> int:

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from common.clock import MINUTE, SECOND, floor
 from common.model.results import Verdict
-from scheduler.alerts.evaluate import transitions
+from scheduler.alerts.evaluate import follow_ups, transitions
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
+from scheduler.alerts.evaluate.observations import is_news
+from scheduler.alerts.evaluate.on_demand import count_round
 from scheduler.alerts.evaluate.outliers import Outliers
 from scheduler.alerts.evaluate.quorum import LEVELS, UP, Round
 from scheduler.alerts.evaluate.refusals import refused_condition
@@ -20,6 +22,7 @@ from scheduler.alerts.journal import Journal
 from scheduler.conditions import Condition
 from scheduler.config.model import Monitor
 from scheduler.state.alert_types import Event, Incident, Record
+from scheduler.state.timeline import TimelineEntry
 
 _BLANK = Record()
 _PLANNED_AHEAD = 10 * SECOND
@@ -70,6 +73,27 @@ class Tracker:
 
     def open_incidents(self) -> Iterator[Incident]:
         return filter(None, (each.state.record.incident for each in self.monitors.values()))
+
+    def open_incident(self, incident_id: str) -> Incident | None:
+        return next((incident for incident in self.open_incidents() if incident.id == incident_id), None)
+
+    def revise(self, incident: Incident, now: int) -> bool:
+        """Take a person's change to an incident. False if it is not a monitor's open one."""
+        tracked = self.monitors.get(incident.monitor_id)
+        if not (tracked and (current := tracked.state.record.incident) and current.id == incident.id):
+            return False
+        self._apply(tracked, follow_ups.revise(tracked.state, incident, now), now)
+        return True
+
+    def absorb_on_demand(self, verdicts: Sequence[Verdict], now: int) -> None:
+        """Count the verdicts of one on-demand check of a monitor, if they show that it has got better."""
+        if (tracked := self.monitors.get(verdicts[0].monitor_id)) is None:
+            return
+        incident = tracked.state.record.incident
+        if votes := count_round(tracked.state, tracked.reports, self.outliers, verdicts, now):
+            if incident and incident.started_at < votes.due:
+                self._journal.record(TimelineEntry(incident.id, "checked", "checked", votes.due))
+            self._recount(tracked, now)
 
     def configure(self, monitors: Mapping[str, Monitor], now: int, saved: Mapping[str, Record]) -> None:
         """Track exactly the active ones of these monitors. `saved` has records for those not yet tracked."""
@@ -133,7 +157,12 @@ class Tracker:
             if newest and (level is None or record.refused_in or record.refusal or state.refusing):
                 self._advance(tracked, now, verdict)
             # Most verdicts leave their round's result as it was, and run no rule.
-            elif decided or verdict.warnings or state.warnings_seen:
+            elif (
+                decided
+                or verdict.warnings
+                or state.warnings_seen
+                or (newest and record.incident and is_news(record.incident, verdict))
+            ):
                 self._advance(tracked, now)
         return pending, lifetime
 
@@ -250,6 +279,8 @@ class Tracker:
             self._save(key, new.record)
         for incident in transition.incidents:
             self._journal.save_incident(incident)
+        for entry in transition.entries:
+            self._journal.record(entry)
         for notification in transition.notifications:
             self._notify(*notification)
         if new.refusing != old.refusing:

@@ -6,17 +6,19 @@ from msgspec.structs import replace
 
 from common.clock import MINUTE
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
+from scheduler.alerts.evaluate.observations import observe
 from scheduler.alerts.evaluate.paging import page
 from scheduler.alerts.evaluate.refusals import judge_refusals
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.evaluate.status import decide_status
 from scheduler.alerts.evaluate.warnings import warn
 from scheduler.state.alert_types import Incident, Notification, Record
+from scheduler.state.timeline import TimelineEntry
 
 MAX_AHEAD = 2 * MINUTE
 """A round further ahead than this was planned by a wrong clock, and would outrank every real one."""
 
-RULES = (decide_status, judge_refusals, page, warn)
+RULES = (decide_status, observe, judge_refusals, page, warn)
 """Each takes the state that the one before it returned."""
 
 
@@ -25,13 +27,15 @@ def advance(state: MonitorState, inputs: Inputs) -> Transition:
     notifications: list[Notification] = []
     incidents: list[Incident] = []
     due: list[int] = []
+    entries: list[TimelineEntry] = []
     for rule in RULES:
         step = rule(state, inputs)
         state = step.state
         notifications += step.notifications
         incidents += step.incidents
         due += step.due
-    return Transition(state, notifications, incidents, due)
+        entries += step.entries
+    return Transition(state, notifications, incidents, due, entries)
 
 
 def resume(record: Record, reports: Reports, now: int) -> Transition:

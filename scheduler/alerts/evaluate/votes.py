@@ -35,14 +35,17 @@ class VoteWindow:
 
     def begin(self, cron: int, due: int, now: int, *, void: int, partial: bool) -> Round:
         self._forget(now)
-        awaited = self.regions if partial else self._reporting(now)
+        awaited = self.regions if partial else self.reporting(now)
         votes = Round(cron, due, now + self.patience, awaited, void, partial)
-        insort(self.rounds, votes, key=attrgetter("cron"))
+        self.add(votes)
         return votes
+
+    def add(self, votes: Round) -> None:
+        insort(self.rounds, votes, key=attrgetter("cron"))
 
     def cast(self, votes: Round, region: int, level: int, current: int) -> bool:
         """Add a region's vote. True if that changed the round's result."""
-        if level != current and votes is not self.rounds[-1] and self._overtaken(votes, region, level):
+        if level != current and self._overtaken(votes, region, level):
             level = current
         votes.heard |= region
         if level == DOWN:
@@ -57,7 +60,7 @@ class VoteWindow:
     def recount(self, now: int) -> None:
         """Stop waiting for regions that have been silent too long, and drop what has expired."""
         self._forget(now)
-        reporting = self._reporting(now)
+        reporting = self.reporting(now)
         for votes in self.rounds:
             if not votes.partial:
                 votes.awaited = 0 if votes.closes <= now else votes.awaited & reporting
@@ -101,7 +104,7 @@ class VoteWindow:
                 return level != (DOWN if newer.errors & region else bool(newer.slow & region))
         return False
 
-    def _reporting(self, now: int) -> int:
+    def reporting(self, now: int) -> int:
         """Return the regions heard in the last closed round or since, or all if there is no such round."""
         heard = 0
         for votes in reversed(self.rounds):

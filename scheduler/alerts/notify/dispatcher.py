@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from common.clock import SECOND
+from common.model.redaction import shown_target
 from scheduler.alerts.notify.notifier import Notifier
 from scheduler.config.model import Config
 from scheduler.state.alert_types import Event, Notice
@@ -35,6 +38,12 @@ class Dispatcher:
         return {name: self.notifiers[name] for name in self._config.channels}
 
     def notify(self, channels: Sequence[str], event: Event) -> None:
+        """Queue an event, with its monitor's present name, target, description and tags."""
+        if channels and (monitor := self._config.monitors.get(event.monitor_id or "")):
+            target, description = shown_target(monitor.spec), monitor.description
+            event = replace(
+                event, name=monitor.name, target=target, description=description, tags=monitor.tags
+            )
         for name in channels:
             self._last_seq += 1
             self._notifier(name).add(self._last_seq, event)

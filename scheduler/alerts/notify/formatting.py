@@ -22,16 +22,23 @@ _ALERTS = {
     "down": "{name} is down",
     "degraded": "{name} is degraded",
     "misconfigured": "{name} cannot be checked",
+    "warning": "{name} has a warning",
     "trouble": "farcheck has a problem: {name}",
     "test": "Test message from farcheck",
 }
-_RECOVERIES = {"misconfigured": "{name} can be checked again", "trouble": "farcheck problem cleared: {name}"}
+_RECOVERIES = {
+    "warning": "{name}'s warning has cleared",
+    "misconfigured": "{name} can be checked again",
+    "trouble": "farcheck problem cleared: {name}",
+}
 _COUNTS = {
     "down": "down",
     "degraded": "degraded",
     "misconfigured": "cannot be checked",
+    "warning": "with a warning",
     "trouble": "wrong with farcheck",
     "reminder": "still failing",
+    "acknowledged": "acknowledged",
     "recovered": "recovered",
     "closed": "no longer monitored",
 }
@@ -115,14 +122,19 @@ def _one_line(text: str, limit: int) -> str:
 def headline(event: Event) -> str:
     if event.type == "reminder":
         template = f"{{name}} is still {event.problem}"
+    elif event.type == "acknowledged":
+        template = "{name}: acknowledged by {who}"
     elif event.type == "closed":
+        if event.problem == "trouble":
+            return f"farcheck stopped watching {_one_line(event.name, 100)}"
         template = "{name} is no longer monitored"
     elif event.type == "recovered":
         template = _RECOVERIES.get(event.problem, "{name} has recovered")
     else:
         template = _ALERTS[event.problem]
     cause = event.reason.removeprefix(CLEARED).partition(REMEDY)[0].removesuffix(".")
-    return template.format(name=_one_line(cause if event.problem == "trouble" else event.name, 100))
+    name = _one_line(cause if event.problem == "trouble" else event.name, 100)
+    return template.format(name=name, who=_one_line(event.acknowledged_by or "", 64))
 
 
 def _details(event: Event) -> list[str]:

@@ -17,12 +17,18 @@ class EventBatch(NamedTuple):
     events: list[Event]
     group: str | None = None
 
+    @property
+    def sent(self) -> Queued:
+        """Those of `covers` that the service hears of. It hears of most of a group's follow-ups only once."""
+        ids = {event.id for event in self.events}
+        return {seq: event for seq, event in self.covers.items() if event.id in ids}
+
 
 def next_batch(queued: Queued, groups: dict[str, str]) -> EventBatch:
     """Pick one event, or many alerts under one key. That key is resolved when the last of them ends."""
     head = next(iter(queued.values()))
-    if head.opens and not head.replaces:
-        alerts = {seq: event for seq, event in queued.items() if event.opens and not event.replaces}
+    if _may_share(head, head):
+        alerts = {seq: event for seq, event in queued.items() if _may_share(head, event)}
         if len(alerts) >= SMALLEST:
             # The first alert's own key, so that a retry which takes in more alerts opens nothing new.
             return EventBatch(alerts, list(alerts.values()), head.incident_id)
@@ -35,9 +41,17 @@ def next_batch(queued: Queued, groups: dict[str, str]) -> EventBatch:
             return EventBatch(covers, [event])
         if event.type == "reminder":
             continue
+        if event.type == "acknowledged":  # The group was one page, and somebody has answered it.
+            return EventBatch(covers, [replace(event, incident_id=group)])
         members[group] -= 1
         if event.replaces:
             return EventBatch(covers, [replace(event, replaces=None if members[group] else group)])
         if not members[group]:
             return EventBatch(covers, [replace(event, incident_id=group)])
     return EventBatch(covers, [])
+
+
+def _may_share(head: Event, event: Event) -> bool:
+    """Warnings are grouped apart, since one can last for weeks and would keep a page open."""
+    is_new = event.opens and not event.replaces and not event.acknowledged_by
+    return is_new and (event.problem == "warning") == (head.problem == "warning")

@@ -14,6 +14,7 @@ from scheduler.alerts.journal import Journal
 from scheduler.alerts.model import ChannelHealth
 from scheduler.alerts.notify.channels import SENDERS, send
 from scheduler.alerts.notify.channels.base import ChannelMessage, DeliveryError
+from scheduler.alerts.notify.deliveries import DeliveryLog
 from scheduler.alerts.notify.formatting import fitting, headline
 from scheduler.alerts.notify.grouping import EventBatch, next_batch
 from scheduler.alerts.notify.outbox import Outbox, Queued
@@ -44,6 +45,7 @@ class Notifier:
         gate: LeaderGate,
     ) -> None:
         self.outbox = Outbox(name, journal.changes)
+        self._deliveries = DeliveryLog(name, journal, clock)
         self._name = name
         self._journal = journal
         self._clock = clock
@@ -165,18 +167,21 @@ class Notifier:
                 self._not_before = self._clock() + max(limits.gap, rate.wait())
                 self._retry, self._failing_since, self._rejections, self._batch_size = Retry(), 0, 0, None
             self.outbox.remove(batch.covers, sent=True, group=batch.group)
+            self._deliveries.sent(batch.sent)
         except DeliveryError as error:
+            self._deliveries.failed(queued, str(error))
             self._back_off(error, batch)
         self._journal.changes.save_retry(self._name, self._retry)
         await self._journal.commit()
 
     def _drop_orphans(self, queued: Queued) -> bool:
-        """Drop the ends of alerts that were never delivered. True if there were any."""
+        """Drop the ends and acknowledgements of alerts that were never delivered. True if there were any."""
         unsent = self.outbox.unsent - {e.incident_id for e in queued.values() if e.type == "reminder"}
-        orphans = {seq: event for seq, event in queued.items() if event.ends and event.incident_id in unsent}
+        sequels = {seq: e for seq, e in queued.items() if e.ends or e.type == "acknowledged"}
+        orphans = {seq: event for seq, event in sequels.items() if event.incident_id in unsent}
         if orphans:
             log.warning(
-                "channel %s: skipped %d recoveries whose alerts were never delivered",
+                "channel %s: skipped %d recoveries and acknowledgements whose alerts were never delivered",
                 self._name,
                 len(orphans),
             )
@@ -200,12 +205,20 @@ class Notifier:
     def _drop(self, events: Queued, why: str) -> None:
         log.error("dropped %d notifications for channel %s: %s", len(events), self._name, why)
         self._dropped_at, self._dropped = self._clock(), f"{_summary(events, len(events))}, because {why}"
+        self._deliveries.dropped(events, why)
         self.outbox.remove(events, sent=False)
 
 
 def _bare(event: Event) -> Event:
-    """Leave out the target's text, which is the likeliest thing for a service to reject."""
-    return replace(event, reason="the details were rejected by this channel", findings=())
+    """Leave out the target's and the monitor's text, which is the likeliest thing for a service to reject."""
+    return replace(
+        event,
+        reason="the details were rejected by this channel",
+        findings=(),
+        target="",
+        description="",
+        tags=(),
+    )
 
 
 def _summary(events: Queued, total: int) -> str:

@@ -1,4 +1,4 @@
-"""PagerDuty's Events API v2. The incident's id is the key by which an alert is triggered and resolved."""
+"""PagerDuty's Events API v2. The incident's id is the key by which an alert is triggered and changed."""
 
 from common.clock import iso
 from common.model.results import Json
@@ -7,15 +7,23 @@ from scheduler.alerts.notify.channels.http import post_message
 from scheduler.alerts.notify.formatting import compose, plain_text
 from scheduler.config.channels import PagerDuty
 
-_SEVERITIES = {"down": "critical", "trouble": "error", "degraded": "warning", "misconfigured": "warning"}
+_SEVERITIES = {
+    "down": "critical",
+    "trouble": "error",
+    "degraded": "warning",
+    "misconfigured": "warning",
+    "warning": "warning",
+}
 
 
 async def send(settings: PagerDuty, message: ChannelMessage) -> None:
     """Several events are a group of alerts, which goes out under the first one's key."""
     first = message.events[0]
     try:
-        if not first.ends:
+        if not first.ends and first.type != "acknowledged":
             await _post(settings, "trigger", first.incident_id, message)
+        if first.acknowledged_by and not first.ends:
+            await _post(settings, "acknowledge", first.incident_id, message._replace(public_url=""))
         if ended := first.incident_id if first.ends or first.type == "test" else first.replaces:
             await _post(settings, "resolve", ended, message._replace(public_url=""))
     except DeliveryError as error:

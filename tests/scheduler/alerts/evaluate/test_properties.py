@@ -33,7 +33,8 @@ def play(subject, rounds):
         tracker.absorb(arrivals, START + number * MINUTE)
     saved = [call.args[0] for call in journal.save_incident.call_args_list]
     events = [call.args[1] for call in journal.notify.call_args_list]
-    return [(i.id, i.status, i.started_at, i.ended_at) for i in saved], [(e.id, e.replaces) for e in events]
+    spans = dict.fromkeys((i.id, i.status, i.started_at, i.ended_at) for i in saved)
+    return [*spans], [(e.id, e.replaces) for e in events]
 
 
 @given(histories(), st.randoms(use_true_random=False))

@@ -64,7 +64,7 @@ async def test_refused_connections_and_then_timeouts_are_one_incident(fleet):
             verdict.message = "connect timed out"
         await fleet.alerts.absorb(timeouts)
     [incident] = await fleet.alerts.incidents()
-    assert (incident.started_at, incident.ended_at, incident.reason) == (began, None, "expected 2xx, got 503")
+    assert (incident.started_at, incident.ended_at, incident.reason) == (began, None, "connect timed out")
     assert fleet.alerts.state("api").regions["iad"].message == "connect timed out"
     assert fleet.heard() == ["api down"]
 

@@ -32,4 +32,4 @@ def test_a_record_is_saved_only_when_its_value_changes():
         tracker.sweep(now, 100)
         tracker.absorb(verdicts(pattern, now), now)
         saves.append(journal.changes.save_record.call_count)
-    assert saves == [0, 0, 1, 1, 2, 2]
+    assert saves == [0, 0, 2, 2, 3, 3]  # The third region adds its finding to the incident.
