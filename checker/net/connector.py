@@ -14,7 +14,7 @@ from checker.net.stream import Hangup, Stream, connect
 from checker.net.tls.boringssl import BoringSslLayer, ChoseTls12
 from checker.net.tls.openssl import OpenSslLayer
 from checker.net.tls.trust import Trust
-from checker.net.tunnels import blaming, tunnel
+from checker.net.tunnels import ConnectDenied, Forwarding, blaming, tunnel
 from common.hosts import ascii_host, ip_literal, with_port
 from common.model.spec import Tls
 from common.model.spec.proxy import Proxy, parse_proxy
@@ -31,7 +31,7 @@ class Destination(Struct, frozen=True, gc=False):
     server_name: str = ""
     """For SNI and for verifying the certificate."""
     protocols: tuple[str, ...] = ()
-    """To offer by ALPN."""
+    """To offer by ALPN. Without TLS, `http/1.1` says that one request follows, which a proxy may forward."""
     proxy: str = ""
     """The monitor's `proxy`."""
     starttls: str | None = None
@@ -55,6 +55,7 @@ class Connector:
         self._network = network
         self._trust = Trust(ca_file)
         self._openssl_hosts = ExpiringCache[bool](size=50_000, lifetime=3600)
+        self._denied_tunnels = ExpiringCache[bool](size=50_000, lifetime=3600)
 
     async def open(self, stopwatch: Stopwatch, measurement: Measurement, to: Destination) -> Stream:
         """The caller closes the stream. It must `send`, if only b"", for the last flight of TLS to leave."""
@@ -102,7 +103,7 @@ class Connector:
         """Connect, and add the layers that go below TLS."""
         if to.proxy and (proxy := parse_proxy(to.proxy)):
             with blaming(proxy, stopwatch):
-                stream = await self._tunnel(stopwatch, measurement, proxy, to)
+                stream = await self._through_proxy(stopwatch, measurement, proxy, to)
         else:
             stream = await self._connect(stopwatch, measurement, to.host, to.port, to.ip_version)
         measurement.connect_us = stopwatch.lap(measurement.connect_us)
@@ -121,9 +122,28 @@ class Connector:
         measurement.address = stream.endpoint[0]
         return stream
 
-    async def _tunnel(
+    async def _through_proxy(
         self, stopwatch: Stopwatch, measurement: Measurement, proxy: Proxy, to: Destination
     ) -> Stream:
+        """A tunnel comes first even for plain HTTP: it keeps the proxy's answers apart from the target's."""
+        forwardable, route = to.tls is None and "http/1.1" in to.protocols, (proxy, to.host, to.port)
+        if not (forwardable and self._denied_tunnels.get(route)):
+            spent, dns_us = stopwatch.spent, measurement.dns_us
+            stream = await self._reach_proxy(stopwatch, measurement, proxy)
+            try:
+                await stream.add_layer(tunnel(stopwatch, proxy, to.host, to.port))
+                return stream
+            except ConnectDenied:
+                if not forwardable:
+                    raise
+            self._denied_tunnels.put(route, True)
+            stopwatch.discount(stopwatch.spent - spent)
+            measurement.dns_us = dns_us
+        stream = await self._reach_proxy(stopwatch, measurement, proxy)
+        await stream.add_layer(Forwarding(stopwatch, proxy, to.host, to.port))
+        return stream
+
+    async def _reach_proxy(self, stopwatch: Stopwatch, measurement: Measurement, proxy: Proxy) -> Stream:
         measurement.address = None  # The monitor chose the proxy, and no redirect did.
         stream = await self._connect(stopwatch, measurement, proxy.host, proxy.port, None)
         if proxy.scheme == "https":
@@ -131,7 +151,6 @@ class Connector:
             # Its certificate is not the target's, so it stays out of the measurement.
             check = partial(self._check_chain, Measurement(), proxy.host, DEFAULT_TLS)
             await stream.add_layer(OpenSslLayer(_sni(proxy.host), (), check, DEFAULT_TLS))
-        await stream.add_layer(tunnel(stopwatch, proxy, to.host, to.port))
         return stream
 
     async def _add_tls(

@@ -42,13 +42,17 @@ class Contender:
     def listen(self, callback: Callable[[], None]) -> None:
         """Call back when a datagram has come, or when a TCP socket can be written to."""
         loop = self.stopwatch.loop
-        (loop.add_reader if self.kind == socket.SOCK_DGRAM else loop.add_writer)(self.sock.fileno(), callback)
+        (loop.add_writer if self.kind == socket.SOCK_STREAM else loop.add_reader)(
+            self.sock.fileno(), callback
+        )
         self.listening = True
 
     def unlisten(self) -> None:
         if self.listening:
             loop = self.stopwatch.loop
-            (loop.remove_reader if self.kind == socket.SOCK_DGRAM else loop.remove_writer)(self.sock.fileno())
+            (loop.remove_writer if self.kind == socket.SOCK_STREAM else loop.remove_reader)(
+                self.sock.fileno()
+            )
             self.listening = False
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Asks a proxy for a tunnel, by HTTP CONNECT or SOCKS5. Only this dialogue carries the proxy's login."""
+"""Asks a proxy for a tunnel, by HTTP CONNECT or SOCKS5. The proxy's login is used nowhere else."""
 
 from base64 import b64encode
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from ipaddress import ip_address
 
 from checker.measurement import Failure, NoRoute, Refused, TimedOut, blame
+from checker.net.http.exchange import Fields
 from checker.net.http.http1 import Http1
 from checker.net.prelude import Prelude, Reading
 from checker.net.stopwatch import Stopwatch
@@ -25,6 +26,10 @@ _SOCKS_UNREACHABLE = {
 
 class _NoTunnel(Failure):
     """The proxy works, and says that it could not reach the target."""
+
+
+class ConnectDenied(Failure):
+    """The proxy will not open this tunnel, though it may still forward a plain HTTP request."""
 
 
 @contextmanager
@@ -69,26 +74,72 @@ class _HttpTunnel(_Tunnel):
     """RFC 9110, section 9.3.6."""
 
     def talk(self) -> Reading[None]:
-        headers = [("Host", self.target), ("User-Agent", "farcheck")]
-        if self.proxy.login:
-            headers.append(
-                ("Proxy-Authorization", f"Basic {b64encode(b':'.join(self.proxy.login)).decode()}")
-            )
+        headers = [("Host", self.target), ("User-Agent", "farcheck"), *self.login_headers()]
         exchange = Http1("CONNECT", self.target, headers, b"")
         self.outgoing = exchange.outgoing
         self.await_target()
         while not (head := exchange.read_head(self.decode(b""))):
             yield
         self.unread, status = exchange.unread, head[0]
-        if status in (401, 407):
-            raise self.bad_login()
-        if status == 403:
-            raise Failure(f"its rules do not allow CONNECT to {self.target} (status 403)")
-        # tinyproxy says so with a 500.
-        if status in (502, 503, 504) or (status == 500 and "unable to connect" in exchange.reason.lower()):
-            raise self.unreachable(f"it answered {status} {exchange.reason}")
+        if status in (403, 405):
+            raise ConnectDenied(f"its rules do not allow CONNECT to {self.target} (status {status})")
         if status // 100 != 2:
-            raise Failure(f"it answered CONNECT with {status} {exchange.reason}")
+            raise self.refusal(status, exchange.reason)
+
+    def login_headers(self) -> Fields:
+        login = self.proxy.login
+        return [("Proxy-Authorization", f"Basic {b64encode(b':'.join(login)).decode()}")] if login else []
+
+    def refusal(self, status: int, reason: str) -> Failure:
+        """The meaning of a response that the proxy wrote itself."""
+        if status in (401, 407):
+            return self.bad_login()
+        # tinyproxy says so with a 500.
+        if status in (502, 503, 504) or (status == 500 and "unable to connect" in reason.lower()):
+            return self.unreachable(f"it answered {status} {reason}")
+        return Failure(f"it answered {status} {reason}")
+
+
+class Forwarding(_HttpTunnel):
+    """Has the proxy forward one plain HTTP request, for those like Squid that tunnel only to port 443."""
+
+    _response: Http1 | None = None
+    """Reads along until the head has shown who wrote the response."""
+
+    def handshake(self, data: bytes) -> bool:
+        return True
+
+    def encode(self, data: bytes) -> None:
+        """Takes the whole request, whose first header is Host."""
+        line, host, rest = data.split(b"\r\n", 2)
+        method, path, version = line.split(b" ")
+        authority = self.target.removesuffix(":80").encode()
+        if host.lower().removeprefix(b"host: ").removesuffix(b":80") != authority:
+            # A proxy replaces Host with the URL's own, so another site would be checked.
+            raise Failure(
+                f"{self.proxy} failed: its rules do not allow CONNECT to {self.target}, "
+                "which a Host header or ipVersion needs"
+            )
+        added = [*self.login_headers(), ("Cache-Control", "no-cache")]
+        lines = [b"%b http://%b%b %b" % (method, authority, path, version), host]
+        lines += [f"{name}: {value}".encode() for name, value in added]
+        self.outgoing = b"\r\n".join([*lines, rest])
+        self._response = Http1(method.decode(), "", [], b"")
+
+    def decode(self, data: bytes) -> bytes:
+        if self._response and (head := self._response.read_head(data)):
+            reason, self._response = self._response.reason, None
+            if _is_from_proxy(*head):
+                with blaming(self.proxy, self.stopwatch):
+                    raise self.refusal(head[0], reason)
+        return data
+
+
+def _is_from_proxy(status: int, fields: Fields) -> bool:
+    """Whether an error has the marks of a proxy's own (RFC 9209, or those of Squid or tinyproxy)."""
+    values = dict(fields)
+    marked = "x-squid-error" in values or "error=" in values.get("proxy-status", "")
+    return status == 407 or (status >= 400 and (marked or values.get("server", "").startswith("tinyproxy")))
 
 
 class _SocksTunnel(_Tunnel):

@@ -38,7 +38,8 @@ class WebsocketProbe:
         tls = (request.tls or DEFAULT_TLS) if url.scheme == "wss" else None
         hop = Hop(url, "GET", request.headers, b"", tls)
         name, expected = hop.server_name(), Expected(request.expect, request.binary_expect)
-        to = Destination(url.host, url.port, request.ip_version, tls, name, ("http/1.1",), request.proxy)
+        protocols = ("http/1.1",) if tls else ()
+        to = Destination(url.host, url.port, request.ip_version, tls, name, protocols, request.proxy)
         with closing(await self._connector.open(stopwatch, measurement, to)) as stream:
             early = await _upgrade(stream, hop, measurement)
             with closing(_Session(stream, measurement)) as session:

@@ -106,9 +106,40 @@ def test_an_unreachable_target_is_not_the_proxys_failure(check, proxy):
     assert row.message.startswith(f"{name_of(proxy)} could not reach 127.0.0.1:{port}: ")
 
 
-def test_the_proxys_rules_are_named(check, start, serve):
-    proxy = f"http://{USER}:{PASSWORD}@127.0.0.1:{start(tinyproxy(f'ConnectPort {reserved_port()}'))}"
-    assert "failed: its rules do not allow CONNECT" in check(HttpRequest(serve().url(), proxy=proxy)).message
+@pytest.fixture(scope="module")
+def no_tunnels():
+    with tinyproxy(f"ConnectPort {reserved_port()}") as port:
+        yield f"http://{USER}:{PASSWORD}@127.0.0.1:{port}"
+
+
+def test_the_proxys_rules_are_named(check, no_tunnels, serve, ca):
+    plain = serve()
+    for request in (
+        HttpRequest(serve(tls=ca.server_context()).url(), proxy=no_tunnels),
+        HttpRequest(plain.url(), headers=(("Host", "other.test"),), proxy=no_tunnels),
+        WebsocketRequest(f"ws://127.0.0.1:{plain.port}", proxy=no_tunnels),
+        TcpRequest("127.0.0.1", plain.port, proxy=no_tunnels),
+    ):
+        assert "failed: its rules do not allow CONNECT" in check(request).message
+    assert plain.requests == []
+
+
+def test_plain_http_is_forwarded_where_tunnels_are_denied(check, no_tunnels, serve):
+    target = serve(response(503, "closed today"))
+    for _ in ("denied", "remembered"):
+        request = HttpRequest(target.url("/a?b=c d"), "POST", body="x=1", proxy=no_tunnels)
+        row = check(request, ("statusCode", "eq", "503"), ("textBody", "eq", "closed today"))
+        assert (row.request_status, row.latency_us) == ("success", row.connect_us + row.ttfb_us)
+    assert [(each.path, each.body) for each in target.requests] == [("/a?b=c%20d", b"x=1")] * 2
+    assert target.requests[0].headers["Cache-Control"] == "no-cache"
+    assert "Proxy-Authorization" not in target.requests[0].headers
+
+
+def test_a_forwarding_proxys_own_page_is_not_the_targets_response(check, no_tunnels):
+    request = HttpRequest(f"http://127.0.0.1:{reserved_port()}/", proxy=no_tunnels)
+    row = check(request, ("statusCode", "gte", "200"))
+    assert row.message.startswith(f"{name_of(no_tunnels)} could not reach 127.0.0.1:")
+    assert row.status_code is None
 
 
 def test_socks_with_an_escaped_password_or_none(check, start, serve):
@@ -121,7 +152,7 @@ def test_socks_with_an_escaped_password_or_none(check, start, serve):
 @pytest.mark.parametrize(
     ("scheme", "answers", "message"),
     [
-        ("http", [response(500)], "{} failed: it answered CONNECT with 500 X"),
+        ("http", [response(500)], "{} failed: it answered 500 X"),
         ("http", [response(503)], "{} could not reach a.test:1: it answered 503 X"),
         ("http", [b"SSH-2.0-OpenSSH\r\n"], "{} failed: the server's answer is not HTTP"),
         ("http", [b"HTTP/1.1 200 OK\r\n" + b"a: b\r\n" * 20_000], "{} failed: "),
