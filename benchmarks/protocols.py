@@ -22,7 +22,9 @@ from tests.support.waiting import reserved_port
 
 HOST = "127.0.0.1"
 TIMING_RATE = 47
-"""Low, and out of step with the stalls, so that the targets' own queues stay short."""
+"""Out of step with the stalls."""
+ONE_AT_A_TIME_RATE = 7
+"""A stall bunches the checks, and aiosmtpd makes their handshakes in turn. At this rate it has no queue."""
 _SMTP = [
     *({"expect": "^220 "}, {"send": "EHLO farcheck.invalid\r"}, {"expect": "^250-STARTTLS"}),
     *(
@@ -63,15 +65,13 @@ def _rows(ours, request, **pace):
     return rows
 
 
-def _latency(ours, request, seconds, rounds):
+def _latency(ours, request, rounds, **pace):
     """Idle and throttled runs take turns, so that a busy spell on the machine hits both."""
     reported = {"idle": [], "throttled": []}
     for _ in range(rounds):
         for name, values in reported.items():
             with CONDITIONS[name](ours.pid):
-                values += [
-                    row.latency_us / 1000 for row in _rows(ours, request, rate=TIMING_RATE, seconds=seconds)
-                ]
+                values += [row.latency_us / 1000 for row in _rows(ours, request, **pace)]
     idle, throttled = (percentile(values, 0.5) for values in reported.values())
     if min(map(min, reported.values())) < DELAY_MS:
         raise RuntimeError("a check reported less than the target's own delay")
@@ -123,16 +123,17 @@ def measure(seconds=2.0, rounds=3, rate=150):
         ports, ca_file = _start_targets(stack, other)
         ours = stack.enter_context(prober(ca_file, core=measured))
         peer = stack.enter_context(blackbox(ca_file, core=measured, modules=_MODULES))
-        return {
-            "CPU for a check, in microseconds": {
-                kind: _cost(ours, peer, kind, request, rounds, rate=rate, seconds=seconds)
-                for kind, request in _requests(ports, slow=False).items()
-            },
-            f"latency of a {DELAY_MS} ms target, in ms": {
-                kind: _latency(ours, request, seconds, rounds)
-                for kind, request in _requests(ports, slow=True).items()
-            },
+        quick, slow = _requests(ports, slow=False), _requests(ports, slow=True)
+        cost = {
+            kind: _cost(ours, peer, kind, quick[kind], rounds, rate=rate, seconds=seconds) for kind in quick
         }
+        latency = {
+            kind: _latency(ours, slow[kind], rounds, rate=TIMING_RATE, seconds=seconds) for kind in slow
+        }
+        latency["SMTP, one at a time"] = _latency(
+            ours, slow["SMTP STARTTLS"], rounds, rate=ONE_AT_A_TIME_RATE, seconds=4 * seconds
+        )
+    return {"CPU for a check, in microseconds": cost, f"latency of a {DELAY_MS} ms target, in ms": latency}
 
 
 if __name__ == "__main__":

@@ -45,11 +45,14 @@ class GrpcProbe:
             fields, body = await _call(stream, exchange, plain=tls is None)
         measurement.ttfb_us = stopwatch.lap()
         measurement.latency_us = stopwatch.spent // 1000
-        measurement.headers = readable(fields, measurement)
-        _require_ok(dict(measurement.headers), request.service)
-        if (status := _decode(body)) != "SERVING":
-            subject = f'the service "{request.service}"' if request.service else "the server"
-            raise Failure(f"expected {subject} to be SERVING, got {status}")
+        try:
+            _require_ok(dict(fields), request.service)
+            if (status := _decode(body)) != "SERVING":
+                subject = f'the service "{request.service}"' if request.service else "the server"
+                raise Failure(f"expected {subject} to be SERVING, got {status}")
+        except Failure:
+            measurement.headers = readable(fields, measurement)  # They may show which gateway answered.
+            raise
 
 
 def _headers(request: GrpcRequest, name: str) -> Fields:
