@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 PARTS = [
-    *("checker", "timing", "hanging", "bodies", "probe_cost", "checker_api", "transports"),
+    *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "checker_api", "transports"),
     *("scheduling", "alerts", "config", "commands", "history", "dashboard", "scrape"),
 ]
 RESULTS = Path("build/bench")

@@ -27,13 +27,21 @@ MAX_REASON_CHARACTERS = 500
 
 _QUOTED_VALUE = re.compile(r"(Invalid (?:enum )?value) .*?( - at `[^`]{0,100}`)?$", re.DOTALL)
 """Where msgspec's messages repeat their input."""
+_UNKNOWN_TO_CHECKER = re.compile(r"(?:\.kind|\.compare|\.starttls|unknown field `[^`]*(?:` - at `[^`]*)?)`$")
 
 
 class BadMessage(Exception):
     """A message, or one check in it, that can never be run. The reason quotes none of its values."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(_QUOTED_VALUE.sub(r"\1\2", reason[:MAX_REASON_CHARACTERS]))
+        super().__init__(with_remedy(_QUOTED_VALUE.sub(r"\1\2", reason[:MAX_REASON_CHARACTERS])))
+
+
+def with_remedy(reason: str) -> str:
+    """Explain a check that is too new for its checker. Those of 0.1.0 do not say so themselves."""
+    if "invalid check" in reason and _UNKNOWN_TO_CHECKER.search(reason):
+        return f"{reason}; the checker does not know this kind or key, so upgrade it"
+    return reason
 
 
 class Header(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -16,7 +16,8 @@ from farcheck.parameters import (
 class CheckOptions(Probing, Remote):
     """Check one target now, and show where the time went.
 
-    TARGET is a URL, host:port, dns://name or icmp://host.
+    TARGET is an HTTP or WebSocket URL, host:port, tls://host:port, smtp+starttls://host,
+    grpc://host:port/service (grpcs:// for TLS), dns://name or icmp://host.
     """
 
     target = argument(STRING, required=False, default="")
