@@ -1,13 +1,16 @@
 """What a probe gives back. A probe knows nothing of queues, retries or storage."""
 
 import errno
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
+from common.model.redaction import Redactor
 from common.model.results import Fault
 from common.model.spec import Spec
 
+PHASES = ("dns_us", "connect_us", "tls_us", "ttfb_us", "transfer_us")
 _EXHAUSTION = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL, errno.EADDRINUSE}
 
 
@@ -52,6 +55,24 @@ class Certificate(Struct, frozen=True, gc=False):
     starts: int = 0
 
 
+class AssertionResult(Struct, gc=False, omit_defaults=True):
+    """One assertion's result, free of secrets."""
+
+    kind: str
+    key: str
+    compare: str
+    target: str
+    actual: str | None
+    passed: bool
+    severity: str = "error"
+    step: int = 0
+    """Counted from 1, in a monitor that has steps."""
+
+
+Finding = tuple[AssertionResult, str]
+"""An assertion's result and, if it failed, what was expected and what came."""
+
+
 class Measurement(Struct, kw_only=True, gc=False):
     """Durations are microseconds of the target's time, and None for a phase that did not finish."""
 
@@ -65,6 +86,8 @@ class Measurement(Struct, kw_only=True, gc=False):
     ttfb_us: int | None = None
     transfer_us: int | None = None
     self_delay_us: int | None = None
+    token_us: int = 0
+    """Spent on getting an OAuth token, which is neither the target's time nor our own."""
     address: str | None = None
     beyond_proxy: str | None = None
     """With a proxy, `address` is the proxy's, and this is the last hop's own, if the checker knows it."""
@@ -75,11 +98,21 @@ class Measurement(Struct, kw_only=True, gc=False):
     """Of the final response, with names in lower case."""
     cookies: tuple[str, ...] = ()
     """The values that any response set, so that results can hide them."""
+    secrets: tuple[str | Struct, ...] = ()
+    """What else results must hide: tokens, encoded credentials, captured values and requests with them."""
     opening: bytes = b""
     """The start of the body as it was sent, for a failure's excerpt."""
     body: bytes | None = None
     """The whole body as it was sent, if an assertion needs it and it is within the limit."""
     records: dict[str, list[str]] | None = None
+    steps: tuple["Measurement", ...] = ()
+    """One for each step that was begun. If the check failed, the last is why."""
+    captured: dict[str, str] | None = None
+    findings: Sequence[Finding] = ()
+    """Of a step, which is judged as soon as it has its response."""
+
+    def redactor(self, spec: Spec) -> Redactor:
+        return Redactor(spec, self.cookies, self.secrets)
 
 
 class Probe(Protocol):

@@ -1,28 +1,34 @@
-"""Tests each assertion against what was measured."""
+"""Tests each assertion against what was measured, and finds in it what a step captures."""
 
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from checker.evaluate.decoding import TooLarge, Undecodable, decode
-from checker.measurement import Measurement
+from checker.measurement import AssertionResult, Finding, Measurement, Refused
 from checker.net.bodies import MAX_BODY_BYTES, MIB
 from common.clock import DAY
 from common.expressions.cpu_allowance import Overspent, is_limited, spend
+from common.expressions.extracting import compile_extractor
 from common.expressions.matching import Path, as_number, compile_path, compile_pattern, parse_json
 from common.hosts import ip_literal
 from common.model.redaction import HIDDEN, Redactor
 from common.model.spec import Assertion, Spec
+from common.model.spec.kinds.steps import Capture
+from common.model.spec.templates import fill
 from common.record_types import CASELESS_TYPES
 
 INLINE_BODY_BYTES = 3 * MIB
 """The most that is decoded on the event loop."""
 _SHOWN_CHARACTERS = 200
 _SHOWN_VALUES = 10
+_NS_PER_PATTERN_CHARACTER = 1000
 _MAX_SKIMS = 6
 """Skimming the JSON this many times costs about as much as parsing it once."""
 _ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
@@ -61,22 +67,6 @@ _SUBJECTS = {
 }
 
 
-class AssertionResult(msgspec.Struct, gc=False, omit_defaults=True):
-    """One assertion's result, free of secrets."""
-
-    kind: str
-    key: str
-    compare: str
-    target: str
-    actual: str | None
-    passed: bool
-    severity: str = "error"
-
-
-Finding = tuple[AssertionResult, str]
-"""An assertion's result and, if it failed, what was expected and what came."""
-
-
 class _NoValue(Exception):
     """There is nothing to compare, which fails the assertion whatever it says."""
 
@@ -87,20 +77,69 @@ class Evidence:
     def __init__(self, spec: Spec, measurement: Measurement, now: int) -> None:
         self._measurement = measurement
         self._now = now
-        self._redactor = Redactor(spec, measurement.cookies)
+        self._spec = spec
         self._skims = 0
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return self._measurement.redactor(self._spec)
 
     def test(self, assertion: Assertion) -> Finding:
         """Raises Overspent if there is an allowance, and the assertion does not fit in it."""
         spend()
         try:
+            tested = self._filled(assertion) if self._measurement.captured else assertion
             values = self._values(assertion)
             if assertion.compare.startswith("length_"):
                 values = _lengths(assertion, values)
         except _NoValue as error:
             return self.fail(assertion, str(error))
         actual = self._show(assertion, values) if values else None
-        return self._finding(assertion, _holds(assertion, values), actual, "there is none")
+        return self._finding(assertion, _holds(tested, values), actual, "there is none")
+
+    def _filled(self, assertion: Assertion) -> Assertion:
+        """The assertion with captured values in its target, where a pattern takes them as plain text."""
+        if "{{" not in assertion.target:
+            return assertion
+        is_pattern = assertion.compare == "matches"
+        try:
+            target = fill(
+                assertion.target, self._measurement.captured or {}, re.escape if is_pattern else str
+            )
+            if is_pattern:
+                spend(len(target) * _NS_PER_PATTERN_CHARACTER)
+                compile_pattern(target)
+        except ValueError:
+            raise _NoValue("a captured value does not fit in its target") from None
+        return replace(assertion, target=target)
+
+    def capture(self, capture: Capture) -> tuple[str, str]:
+        """The first value that it finds, or an empty one and the reason. Raises Overspent as `test` does."""
+        spend()
+        try:
+            if capture.header:
+                return self._header(capture.header)
+            if capture.text_body:
+                text = compile_extractor(capture.text_body).first(_or_raise(self._body))
+                return (
+                    text or "",
+                    f"its pattern {'is not in the body' if text is None else 'found an empty group'}",
+                )
+            values = self._select(compile_path(capture.json_body))
+        except (_NoValue, ValueError) as error:
+            return "", str(error)
+        if not values:
+            return "", f"{capture.json_body} is missing from the body"
+        if isinstance(values[0], list | dict):
+            return "", f"{capture.json_body} is an array or an object, not a single value"
+        return "" if values[0] is None else _text(values[0]), f"{capture.json_body} is null or empty"
+
+    def _header(self, name: str) -> tuple[str, str]:
+        value = next(
+            (text for key, text in self._measurement.headers or () if key == name.lower() and text), ""
+        )
+        hint = " (a redirect's own headers need followRedirects: false)" if name.lower() == "location" else ""
+        return value, f"the response has no {name} header{hint}"
 
     def fail(self, assertion: Assertion, problem: str) -> Finding:
         """Fail an assertion for which there is nothing to compare."""
@@ -185,6 +224,25 @@ class Evidence:
             return parse_json(_or_raise(self._body))
         except ValueError as error:
             return _NoValue(str(error))
+
+
+def compile_expressions(assertions: Iterable[Assertion], captures: Iterable[Capture] = ()) -> None:
+    """Raise Refused for a bad expression, so that a check that cannot be judged sends nothing."""
+    what = "an assertion"
+    try:
+        for assertion in assertions:
+            if assertion.compare == "matches":
+                compile_pattern(assertion.target)
+            if assertion.kind == "jsonBody" and assertion.key:
+                compile_path(assertion.key)
+        what = "a capture"
+        for capture in captures:
+            if capture.json_body:
+                compile_path(capture.json_body)
+            if capture.text_body:
+                compile_extractor(capture.text_body)
+    except ValueError as error:
+        raise Refused(f"{what} cannot be used: {error}") from None
 
 
 def _or_raise(value: Any) -> Any:

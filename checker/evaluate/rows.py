@@ -1,20 +1,27 @@
 """Turns a judged measurement into the row that is stored: bounded in size, and free of secrets."""
 
+from itertools import zip_longest
+from typing import cast
+
 import msgspec
 
 from checker.evaluate.assertions import hide_cookie
 from checker.evaluate.decoding import Undecodable, decode
 from checker.evaluate.judge import Judgement
-from checker.measurement import CheckerError, Measurement
+from checker.measurement import PHASES, CheckerError, Measurement
 from checker.net.bodies import OPENING_BYTES
 from common.model.check import Check
 from common.model.escapes import may_be_escaped
-from common.model.redaction import HIDDEN, Redactor, shown_target
+from common.model.redaction import HIDDEN, Redactor, shown_target, with_variables
 from common.model.results import Row, check_id
-from common.model.spec import HttpRequest
+from common.model.spec import HttpRequest, Spec
+from common.model.spec.kinds.steps import StepsRequest
+from common.model.step_results import StepResult
 
 EXCERPT_CHARACTERS = 1024
 MAX_VALUE_CHARACTERS = 1024
+MAX_URL_CHARACTERS = 200
+"""For each step."""
 MAX_STORED_CHARACTERS = 8192
 """For all of a row's headers, and for each type of its DNS records."""
 
@@ -39,7 +46,7 @@ def make_row(
 def _row(check: Check, measurement: Measurement, judgement: Judgement, started: int, attempts: int) -> Row:
     spec = check.spec
     kind, failed = spec.kind, judgement.status == "error"
-    redactor = Redactor(spec, measurement.cookies)
+    redactor = measurement.redactor(spec)
     row = Row(
         id=check_id(spec.id, check.region, check.cron_timestamp),
         monitor_id=spec.id,
@@ -73,6 +80,10 @@ def _row(check: Check, measurement: Measurement, judgement: Judgement, started: 
         address=measurement.address and redactor(measurement.address),
         attempts=attempts,
     )
+    if measurement.steps and row.timing:
+        row.timing = (
+            f'{row.timing[:-1]},"steps":{_encode(_steps(spec, measurement, failed=failed)).decode()}}}'
+        )
     if certificate := measurement.certificate:
         row.certificate_expires = certificate.expires
         row.certificate_subject = redactor.clip(certificate.subject, MAX_VALUE_CHARACTERS)
@@ -98,6 +109,22 @@ def _timing(measurement: Measurement, started: int, kind: str) -> str:
             at_us += phase_us
     text = _TIMING % tuple(moments)
     return f'{text},"tcpStart":{started},"tcpDone":{at_us // 1000}}}' if kind == "tcp" else text + "}"
+
+
+def _steps(spec: Spec, measurement: Measurement, *, failed: bool) -> list[StepResult]:
+    results = []
+    for step, part in zip_longest(cast(StepsRequest, spec.request).steps, measurement.steps):
+        url = shown_target(spec, step.request.url)
+        url = url if len(url) <= MAX_URL_CHARACTERS else url[: MAX_URL_CHARACTERS - 1] + "…"
+        result = StepResult(
+            name=with_variables(spec, step.name), method=step.request.method, url=url, status="skipped"
+        )
+        if part is not None:
+            result.status = "error" if failed and part is measurement.steps[-1] else "success"
+            for field in ("status_code", "latency_us", *PHASES):
+                setattr(result, field, getattr(part, field))
+        results.append(result)
+    return results
 
 
 def _headers(headers: list[tuple[str, str]], redactor: Redactor) -> str:
@@ -137,5 +164,6 @@ def _excerpt(measurement: Measurement, redactor: Redactor) -> str | None:
         text = decode(measurement.opening, measurement.headers or [], whole=False)
     except Undecodable:
         return None
-    cut = len(measurement.opening) >= OPENING_BYTES or measurement.transfer_us is None
+    last = measurement.steps[-1] if measurement.steps else measurement
+    cut = len(measurement.opening) >= OPENING_BYTES or last.transfer_us is None
     return redactor.clip(text, EXCERPT_CHARACTERS, cut=cut)

@@ -10,16 +10,21 @@ import pickle
 import signal
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from subprocess import PIPE, Popen
+from typing import Any, TypeVar
 
-from checker.evaluate.assertions import Evidence, Finding
+from checker.evaluate.assertions import Evidence
 from checker.evaluate.worker_process import OUT_OF_MEMORY, Job, Limits
-from checker.measurement import CheckerError, Measurement
+from checker.measurement import CheckerError, Finding, Measurement
 from checker.net.bodies import BODY_KINDS, MAX_BODY_BYTES, BodyBudget
 from common.clock import HOUR
-from common.model.spec import Spec
+from common.model.spec import Assertion, Spec
+
+R = TypeVar("R")
+T = TypeVar("T")
 
 QUICK = Limits(each=1, total=1)
 SLOW = Limits(each=10, total=60)
@@ -42,7 +47,7 @@ class Worker:
         self._running: threading.Event | None = None
         atexit.register(self._stop)
 
-    async def run(self, job: Job) -> list[Finding]:
+    async def run(self, job: Job) -> list[Any]:
         """The findings, which stop short if the job ran out of CPU time. Raises CheckerError."""
         size = len(job.measurement.body or b"")
         if size > self._room or not self._places:
@@ -64,11 +69,11 @@ class Worker:
         self._places -= places
         BodyBudget.awaiting_judgement += size
 
-    def _ask(self, job: Job, cancelled: threading.Event) -> list[Finding]:
+    def _ask(self, job: Job, cancelled: threading.Event) -> list[Any]:
         # A worker that was already there may have ended since its last job, so a new one gets a turn too.
         for _ in range(2 if self._process else 1):
             findings = self._exchange(job, cancelled)
-            if len(findings) == len(job.indexes) or cancelled.is_set():
+            if len(findings) == len(job.rules) or cancelled.is_set():
                 return findings
             status = self._stop()
             if status == -signal.SIGPROF:
@@ -79,17 +84,17 @@ class Worker:
             raise CheckerError(f"{_WORKER} was killed, perhaps for lack of memory")
         raise CheckerError(f"{_WORKER} ended with {status}")
 
-    def _exchange(self, job: Job, cancelled: threading.Event) -> list[Finding]:
+    def _exchange(self, job: Job, cancelled: threading.Event) -> list[Any]:
         process = self._process = self._process or _start()
         assert process.stdin and process.stdout
-        findings: list[Finding] = []
+        findings: list[Any] = []
         self._running = cancelled
         try:
             with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
                 if not cancelled.is_set():
                     pickle.dump(job, process.stdin, protocol=5)
                     process.stdin.flush()
-                    findings.extend(pickle.load(process.stdout) for _ in job.indexes)
+                    findings.extend(pickle.load(process.stdout) for _ in job.rules)
         except BaseException:
             process.kill()  # Or the next job would get the rest of this one's findings.
             raise
@@ -119,23 +124,37 @@ _slow = Worker(MAX_BODY_BYTES, MAX_QUEUED // 8)
 _slow_until: dict[str, int] = {}
 
 
-async def test_assertions(spec: Spec, measurement: Measurement, now: int) -> list[Finding]:
-    """A finding for each assertion. One that runs out of CPU time fails. Raises CheckerError."""
-    # Those on the body go last, so that the others have their results when time runs out.
-    order = sorted(range(len(spec.assertions)), key=lambda index: spec.assertions[index].kind in BODY_KINDS)
-    findings: list[Finding] = []
+async def run(
+    spec: Spec, method: Callable[[Evidence, R], T], rules: Sequence[R], measurement: Measurement, now: int
+) -> list[T]:
+    """The method's result for each rule, up to the one that ran out of CPU time. Raises CheckerError."""
+    results: list[T] = []
     if _slow_until.get(spec.id, 0) <= now:
-        findings += await _quick.run(Job(spec, measurement, now, order, QUICK))
-        if len(findings) < len(order):
+        results += await _quick.run(Job(spec, measurement, now, method, rules, QUICK))
+        if len(results) < len(rules):
             if len(_slow_until) >= MAX_REMEMBERED_SLOW:
                 del _slow_until[next(iter(_slow_until))]
             _slow_until[spec.id] = now + REMEMBERED_FOR
-    if rest := order[len(findings) :]:
-        findings += await _slow.run(Job(spec, measurement, now, rest, SLOW))
-    if rest := order[len(findings) :]:
+    if rest := rules[len(results) :]:
+        results += await _slow.run(Job(spec, measurement, now, method, rest, SLOW))
+    return results
+
+
+def out_of_time(doing: str, what: str) -> str:
+    limits = f"{SLOW.each:g}s for one {what} and {SLOW.total:g}s for all"
+    return f"{doing} went over the limit on CPU time, which is {limits}"
+
+
+async def test_assertions(
+    spec: Spec, assertions: Sequence[Assertion], measurement: Measurement, now: int
+) -> list[Finding]:
+    """A finding for each assertion. One that runs out of CPU time fails. Raises CheckerError."""
+    # Those on the body go last, so that the others have their results when time runs out.
+    order = sorted(range(len(assertions)), key=lambda index: assertions[index].kind in BODY_KINDS)
+    ordered = [assertions[index] for index in order]
+    findings = await run(spec, Evidence.test, ordered, measurement, now)
+    if rest := ordered[len(findings) :]:
         evidence = Evidence(spec, measurement, now)
-        first, *others = (spec.assertions[index] for index in rest)
-        limits = f"{SLOW.each:g}s for one assertion and {SLOW.total:g}s for all"
-        findings += [evidence.fail(first, f"judging it went over the limit on CPU time, which is {limits}")]
-        findings += [evidence.fail(each, "an earlier assertion used up the CPU time") for each in others]
+        findings += [evidence.fail(rest[0], out_of_time("judging it", "assertion"))]
+        findings += [evidence.fail(each, "an earlier assertion used up the CPU time") for each in rest[1:]]
     return [findings[order.index(index)] for index in range(len(order))]

@@ -1,4 +1,4 @@
-"""The process that tests costly assertions. It takes jobs on standard input.
+"""The process that runs costly assertions and captures. It takes jobs on standard input.
 
 The kernel ends it when an assertion runs out of CPU time, which also stops a call into a C library.
 """
@@ -9,9 +9,10 @@ import select
 import signal
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from checker.evaluate.assertions import Evidence
 from checker.measurement import Measurement
@@ -33,18 +34,19 @@ class Job(NamedTuple):
     spec: Spec
     measurement: Measurement
     now: int
-    indexes: list[int]
-    """Which of the spec's assertions to test. Each gets a finding of its own, in this order."""
+    method: Callable[[Evidence, Any], object]
+    rules: Sequence[object]
+    """The assertions or the captures to give to `method`. Each gets a reply of its own, in this order."""
     limits: Limits
 
 
 def _run(job: Job) -> None:
     evidence = Evidence(job.spec, job.measurement, job.now)
     deadline = time.process_time() + job.limits.total
-    for index in job.indexes:
+    for rule in job.rules:
         left = max(deadline - time.process_time(), 1e-6)  # Zero would mean no limit.
         signal.setitimer(signal.ITIMER_PROF, min(job.limits.each, left))
-        finding = evidence.test(job.spec.assertions[index])
+        finding = job.method(evidence, rule)
         signal.setitimer(signal.ITIMER_PROF, 0)
         pickle.dump(finding, sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -14,7 +14,9 @@ from msgspec import Struct
 from common.hosts import parse_url
 from common.model.escapes import DecodedText, finished_length, may_be_escaped, readings, rounds
 from common.model.spec import Spec
+from common.model.spec.auth import Login
 from common.model.spec.keys import Key, keys_of
+from common.model.spec.templates import PLACEHOLDER
 
 HIDDEN = "[redacted]"
 HARMLESS_HEADERS = frozenset(
@@ -25,22 +27,29 @@ HARMLESS_HEADERS = frozenset(
 
 _SHORTEST = 4
 """Hiding a value like `1` or `eu` would garble every message, and the gaps would give it away."""
-_DISTINCTIVE = 6
+DISTINCTIVE = 6
 """A shorter value is hidden only as a whole word."""
 _COMMON = frozenset({"true", "false", "null", "none", "http", "https"})
 MAX_PIECES = 200
 _BODY_VALUE = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?|=([^&"]+)')
+_PRINTABLE_RUN = re.compile(rb"[ -~]{%d,}" % DISTINCTIVE)
 CREDENTIALS = re.compile(r"^([^/?#]*://)([^/?#]*)@")
 """Matches a URL's scheme and its credentials."""
 
 
 class Redactor:
-    def __init__(self, spec: Spec, cookies: Iterable[str] = ()) -> None:
+    def __init__(self, spec: Spec, cookies: Iterable[str] = (), learned: Iterable[str | Struct] = ()) -> None:
+        """`learned` holds the secrets that came up while probing, alone or in the fields of a struct."""
         self._labels: dict[str, str] = {}
         for value in cookies:
-            if len(value) >= _DISTINCTIVE:
+            if len(value) >= DISTINCTIVE:
                 self._add(value, HIDDEN)
         urls: list[str] = []
+        for secret in learned:
+            if isinstance(secret, str):
+                self._add(secret, HIDDEN)
+            else:
+                self._add_fields(secret, urls)
         self._add_fields(spec.request, urls)
         for name, value in spec.secrets:
             for piece in _pieces(value.strip(), urls):
@@ -69,8 +78,14 @@ class Redactor:
                 secrets = _body_secrets(value)
         elif isinstance(value, bytes):
             self._add_value(holds, value.decode(errors="replace"), urls)
+            if holds == "secret":  # An echo may be decoded in any charset, and only ASCII is alike in all.
+                secrets = [
+                    run[0].decode() for run in islice(_PRINTABLE_RUN.finditer(value[:65536]), MAX_PIECES)
+                ]
         elif isinstance(value, Struct):
             self._add_fields(value, urls)
+            if isinstance(value, Login) and not value.password:
+                secrets = [value.username]
         elif isinstance(value, Iterable):
             for item in value.values() if isinstance(value, dict) else value:
                 self._add_value(holds, item, urls)
@@ -79,7 +94,7 @@ class Redactor:
 
     def _add(self, value: str, label: str) -> None:
         value = value.strip()
-        if len(value) >= _SHORTEST and value.lower() not in _COMMON:
+        if len(value) >= _SHORTEST and value.lower() not in _COMMON and not _is_placeholder(value):
             for form in _forms(value):
                 self._labels[form] = self._labels[form.lower()] = label
 
@@ -135,11 +150,15 @@ class Redactor:
         return shown if shown.isascii() else shown.encode(errors="replace").decode()
 
 
+def _is_placeholder(value: str) -> bool:
+    return value[0] == "{" and PLACEHOLDER.fullmatch(value) is not None
+
+
 def _find(secret: str, text: str) -> Iterator[int]:
     start = text.find(secret)
     while start >= 0:
         end = start + len(secret)
-        if len(secret) >= _DISTINCTIVE or not (
+        if len(secret) >= DISTINCTIVE or not (
             text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
         ):
             yield start
@@ -208,7 +227,7 @@ def _body_secrets(body: str) -> Iterator[str]:
     for match in islice(_BODY_VALUE.finditer(body[:65536]), MAX_PIECES):
         quoted, is_key, form_value = match.groups()
         value = unquote_plus(form_value) if form_value else quoted
-        if not is_key and len(value) >= _DISTINCTIVE:
+        if not is_key and len(value) >= DISTINCTIVE:
             yield value
 
 
@@ -216,16 +235,20 @@ def redact(spec: Spec, text: str) -> str:
     return Redactor(spec)(text)
 
 
-def shown_target(spec: Spec) -> str:
-    """The URL, `host:port` or name that a monitor checks, fit to be shown."""
-    target = spec.request.target
+def shown_target(spec: Spec, target: str | None = None) -> str:
+    """The URL, `host:port` or name that a monitor checks, or another of its addresses, fit to be shown."""
+    target = spec.request.target if target is None else target
     if spec.secrets:
-        # This text is the user's own, so even a short value is there because it was put there.
-        names = {bare: name for name, value in spec.secrets if (bare := value.strip()) and bare in target}
-        patterns = [
-            re.escape(value) if len(value) >= _SHORTEST else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
-            for value in sorted(names, key=len, reverse=True)
-        ]
-        if patterns:
-            target = re.sub("|".join(patterns), lambda match: f"${{{names[match[0]]}}}", target)
+        target = with_variables(spec, target)
     return CREDENTIALS.sub(r"\1", target) if "@" in target else target
+
+
+def with_variables(spec: Spec, text: str) -> str:
+    """A text from the monitor file, with each `${NAME}` back in the place of its value."""
+    # This text is the user's own, so even a short value is there because it was put there.
+    names = {bare: name for name, value in spec.secrets if (bare := value.strip()) and bare in text}
+    patterns = [
+        re.escape(value) if len(value) >= _SHORTEST else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
+        for value in sorted(names, key=len, reverse=True)
+    ]
+    return re.sub("|".join(patterns), lambda match: f"${{{names[match[0]]}}}", text) if patterns else text

@@ -1,4 +1,4 @@
-"""The cookies of one redirect chain, by RFC 6265."""
+"""The cookies of one redirect chain, or of one run through a monitor's steps, by RFC 6265."""
 
 import re
 from contextlib import suppress
@@ -50,6 +50,11 @@ class CookieJar:
             self._cookies.pop(key, None)
         elif len(self._cookies) < _MAX_COOKIES or key in self._cookies:
             self._cookies[key] = _Cookie(value, subdomains, "secure" in attributes)
+
+    def value_of(self, name: str) -> str:
+        """The value of the newest cookie with this name, or an empty string."""
+        values = (cookie.value for key, cookie in reversed(self._cookies.items()) if key[2] == name)
+        return next(values, "").encode(errors="surrogateescape").decode(errors="replace").strip('"')
 
     def pairs_for(self, url: Url) -> list[str]:
         """Each `name=value` to send, those with the longest path first."""

@@ -29,6 +29,9 @@ class Hop(Struct, gc=False):
     tls: Tls | None
     cookies: Sequence[str] = ()
     """Each `name=value` that earlier hops set for this one."""
+    at_home: bool = True
+    """Whether it is on the origin that the monitor names, and so may be given its credentials."""
+    authorization: str = ""
 
     def header(self, name: str) -> str | None:
         return next((value for key, value in self.headers if key.lower() == name), None)
@@ -48,7 +51,8 @@ class Hop(Struct, gc=False):
         """The monitor's headers and our defaults, with Host first."""
         url = self.url
         host = with_port(url.host, None if url.port == DEFAULT_PORTS[url.scheme] else url.port)
-        if not (self.headers or self.body or url.credentials or self.cookies) and self.method == "GET":
+        plain = not (self.headers or self.body or url.credentials or self.cookies or self.authorization)
+        if plain and self.method == "GET":
             return [("Host", host), *_DEFAULT_HEADERS]
         own = [(name, value) for name, value in self.headers if name.lower() != "host"]
         if self.cookies:
@@ -60,7 +64,9 @@ class Hop(Struct, gc=False):
 
     def _default_headers(self) -> Iterator[tuple[str, str]]:
         yield from _DEFAULT_HEADERS
-        if credentials := self.url.credentials:
+        if self.authorization:
+            yield "Authorization", self.authorization
+        elif credentials := self.url.credentials:
             pair = unquote_to_bytes(credentials if ":" in credentials else f"{credentials}:")
             yield "Authorization", f"Basic {b64encode(pair).decode()}"
         if self.body or self.method in ("POST", "PUT", "PATCH"):
@@ -93,6 +99,7 @@ def next_hop(first: Hop, previous: Hop, status: int, location: str) -> Hop:
     else:
         headers = tuple(header for header in headers if header[0].lower() in HARMLESS_HEADERS - {"host"})
         tls = tls and replace(tls, client_cert="", client_key="", server_name="")
+        return Hop(url, method, headers, body, tls, at_home=False)
     return Hop(url, method, headers, body, tls)
 
 

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated
 
 from msgspec import structs
 
 from common.model.spec.auth import Login, OAuth2
-from common.model.spec.keys import Mark, Public, Wire
+from common.model.spec.keys import Public, Wire
 from common.model.spec.kinds.http import HttpRequest, default_content_type
 from common.model.spec.parts import TOKEN, Assertion
 from common.model.spec.request import MonitorRequest
@@ -87,12 +86,13 @@ class StepRequest(HttpRequest, frozen=True):
             body = fill_body(body, content_type, values)
         if isinstance(auth, Login):
             auth = type(auth)(fill(auth.username, values), fill(auth.password, values))
-        changes = {"url": fill_url(self.url, values), "headers": headers, "body": body, "auth": auth}
-        return HttpRequest(**structs.asdict(self) | changes)
+        fields = structs.asdict(self)
+        fields.update(url=fill_url(self.url, values), headers=headers, body=body, auth=auth)
+        return HttpRequest(**fields)
 
 
 class Step(Wire, frozen=True, kw_only=True):
-    name: Annotated[str, Mark("setting", str.strip)] = ""
+    name: Public = ""
     request: StepRequest
     capture: dict[str, Capture] | None = None
     assertions: tuple[Assertion, ...] = ()
