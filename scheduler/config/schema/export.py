@@ -13,14 +13,16 @@ from msgspec import Struct
 from common.clock import HOUR, MINUTE, SECOND
 from common.model.redaction import CREDENTIALS, HARMLESS_HEADERS
 from common.model.spec import Assertion, MonitorRequest, Spec
+from common.model.spec.auth import Login
 from common.model.spec.keys import Key, keys_of, tag_of
 from common.model.spec.request import target_key
+from common.model.spec.templates import PLACEHOLDER
 from scheduler.config.yaml.section import VARIABLE
 
 ADHOC_ID = "adhoc"
 """The id of a check that belongs to no monitor."""
 
-_ONLY_VARIABLES = re.compile(r"(Bearer |Basic |Token )?(\$\{\w+\})+")
+_ONLY_VARIABLES = re.compile(rf"(Bearer |Basic |Token )?(\$\{{\w+\}}|{PLACEHOLDER.pattern})+")
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -88,6 +90,8 @@ class _Placeholders:
         if isinstance(struct, Assertion):
             return self._assertion(struct)
         kind = "" if isinstance(struct, MonitorRequest) else tag_of(type(struct))
+        if isinstance(struct, Login) and not struct.password:
+            return {"kind": kind, "username": self.whole(struct.username, "API_KEY")}
         return ({"kind": kind} if kind else {}) | {
             key.name: self._value(key, value)
             for key in keys_of(type(struct)).values()
@@ -117,6 +121,8 @@ class _Placeholders:
         written["compare"] = assertion.compare
         if assertion.compare not in ("empty", "not_empty"):
             written["target"] = self.text(assertion.target)
+        if assertion.severity != "error":
+            written["severity"] = assertion.severity
         return written
 
 
@@ -124,6 +130,7 @@ def monitor_yaml(spec: Spec, regions: Sequence[str]) -> str:
     """A monitor file for this spec. It shows no secret, and loads once its variables are set."""
     placeholders, usual, file_key = _Placeholders(spec), keys_of(Spec), spec.request.file_key
     request = placeholders.struct(spec.request)
+    notice = spec.certificate_warning
     monitor = {
         "kind": spec.kind,
         "frequency": exact_duration(spec.interval),
@@ -131,6 +138,7 @@ def monitor_yaml(spec: Spec, regions: Sequence[str]) -> str:
         "timeout": spec.timeout != usual["timeout"].default and exact_duration(spec.timeout),
         "retry": spec.attempts != usual["attempts"].default and spec.attempts,
         "degradedAfter": spec.degraded_after and exact_duration(spec.degraded_after),
+        "certificateWarning": exact_duration(notice) if notice else False,
         "workspaceId": placeholders.text(spec.workspace_id),
         file_key: request.get(file_key, request),
         "assertions": [placeholders.struct(assertion) for assertion in spec.assertions],
@@ -139,10 +147,13 @@ def monitor_yaml(spec: Spec, regions: Sequence[str]) -> str:
     id = spec.id
     if id == ADHOC_ID:
         id = re.sub(r"\W+", "-", placeholders.text(_host(spec.request))).strip("-")[:60] or id
-    return to_yaml({"monitors": {id: {key: value for key, value in monitor.items() if value}}})
+    given = {
+        key: value for key, value in monitor.items() if value or (key == "certificateWarning" and notice == 0)
+    }
+    return to_yaml({"monitors": {id: given}})
 
 
 def _host(request: MonitorRequest) -> str:
     key = target_key(type(request))
-    address: str = getattr(request, key.attribute) if key else ""
+    address: str = getattr(request, key.attribute) if key else request.target
     return urlsplit(address).hostname or "" if "://" in address else address
