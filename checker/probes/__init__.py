@@ -1,7 +1,7 @@
 """Takes one measurement of any kind.
 
 The module named after a kind holds its probe: `tcp.py` has `TcpProbe`. A probe's constructor gets the
-parameters that it names, of `network` and `connector`.
+parameters that it names, of `network`, `connector` and `http`.
 """
 
 import asyncio
@@ -11,16 +11,16 @@ import socket
 from importlib import import_module
 from typing import Protocol
 
+from checker.evaluate.assertions import compile_expressions
 from checker.measurement import CheckerError, Failure, Measurement, NoRoute, Refused, TimedOut, blame
 from checker.net import kernel
 from checker.net.connector import Connector
 from checker.net.dns.resolver import Resolver
 from checker.net.heap import keep_trimming
+from checker.net.http.client import HttpClient
 from checker.net.network import Network
 from checker.net.stopwatch import Stopwatch
 from common.descriptors import raise_descriptor_limit
-from common.expressions.matching import compile_path, compile_pattern
-from common.model.redaction import redact
 from common.model.spec import KINDS, Spec
 from common.settings import ProbeSettings
 
@@ -37,7 +37,8 @@ class Probes:
         connector = Connector(network, settings.ca_file)
         # The kernel stamps packets only while some socket asks for it, and takes a moment to start.
         self._stamp_keeper = kernel.stamped_socket("", socket.SOCK_DGRAM)
-        self._by_kind = _make_probes(network=network, connector=connector)
+        self._http = HttpClient(connector)
+        self._by_kind = _make_probes(network=network, connector=connector, http=self._http)
         self._trimming = self._loop.create_task(keep_trimming())
         raise_descriptor_limit()
 
@@ -47,7 +48,7 @@ class Probes:
         try:
             try:
                 if spec.assertions:
-                    _compile_expressions(spec)
+                    compile_expressions(spec.assertions)
                 if (probe := self._by_kind.get(type(spec.request))) is None:
                     raise Refused(f"a monitor of kind {spec.kind} has no probe")
                 await probe.measure(spec, stopwatch, measurement)
@@ -56,20 +57,24 @@ class Probes:
             except MemoryError:
                 raise CheckerError(f"out of memory while {stopwatch.doing}") from None
         except Refused as error:
-            raise Refused(redact(spec, str(error))) from None
+            raise Refused(measurement.redactor(spec)(str(error))) from None
         except NoRoute as error:
-            message = redact(spec, f"{error}; check its network")
+            message = measurement.redactor(spec)(f"{error}; check its network")
             raise CheckerError(message, "route", sent=stopwatch.engaged) from None
         except CheckerError as error:
-            raise CheckerError(redact(spec, str(error)), error.fault, sent=stopwatch.engaged) from None
+            raise CheckerError(
+                measurement.redactor(spec)(str(error)), error.fault, sent=stopwatch.engaged
+            ) from None
         except (Failure, TimedOut) as error:
             measurement.error, measurement.timed_out = str(error), isinstance(error, TimedOut)
         finally:
-            measurement.self_delay_us = stopwatch.stop()
+            own_us = stopwatch.stop()
+            measurement.self_delay_us = own_us and max(0, own_us - measurement.token_us)
         return measurement
 
     async def close(self) -> None:
         self._trimming.cancel()
+        self._http.close()
         self._stamp_keeper.close()
 
 
@@ -80,15 +85,3 @@ def _make_probes(**services: object) -> dict[type, _KindProbe]:
         make = getattr(import_module(f"{__name__}.{kind}"), f"{kind.title()}Probe")
         probes[KINDS[kind]] = make(**{name: services[name] for name in inspect.signature(make).parameters})
     return probes
-
-
-def _compile_expressions(spec: Spec) -> None:
-    """Raise Refused for a bad expression, so that a check that cannot be judged sends nothing."""
-    try:
-        for assertion in spec.assertions:
-            if assertion.compare == "matches":
-                compile_pattern(assertion.target)
-            if assertion.kind == "jsonBody" and assertion.key:
-                compile_path(assertion.key)
-    except ValueError as error:
-        raise Refused(f"an assertion cannot be used: {error}") from None

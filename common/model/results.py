@@ -101,7 +101,9 @@ def warnings_of(row: Row) -> tuple[int, ...]:
     if row.error or not row.message or not row.assertions:
         return ()
     rules = (each for each in json.decode(row.assertions) if not each["passed"])
-    return tuple(crc32(json.encode([r["kind"], r["key"], r["compare"], r["target"]])) for r in rules)
+    return tuple(
+        crc32(json.encode([r["kind"], r["key"], r["compare"], r["target"], r.get("step")])) for r in rules
+    )
 
 
 class Stored(Struct, array_like=True, tag="s"):

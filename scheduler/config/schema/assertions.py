@@ -16,7 +16,8 @@ _comparator = values.choice("a comparator", get_args(spec.Comparator))
 _severity = values.choice("a severity", get_args(Severity))
 
 
-def _compiles(section: Section, key: str, compile_text: Callable[[str], object], text: str) -> None:
+def check_expression(section: Section, key: str, compile_text: Callable[[str], object], text: str) -> None:
+    """Report a pattern or a path that does not compile."""
     try:
         compile_text(text)
     except ValueError as error:
@@ -46,9 +47,9 @@ def read_assertion(section: Section) -> spec.Assertion | None:
     if report.count > before:
         return None
     if kind == "jsonBody" and key:
-        _compiles(section, key_name, compile_path, key)
+        check_expression(section, key_name, compile_path, key)
     if compare == "matches":
-        _compiles(section, "target", compile_pattern, target)
+        check_expression(section, "target", compile_pattern, target)
     if report.count > before:
         return None
     return section.build(spec.Assertion, kind, compare, target, key, severity)

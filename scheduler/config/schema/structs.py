@@ -6,12 +6,14 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from msgspec import Struct
 
+from common.expressions.extracting import compile_extractor
+from common.expressions.matching import compile_path
 from common.model.spec import Assertion, Headers, MonitorRequest, Tls
 from common.model.spec.keys import Key, keys_of, tag_of
-from common.model.spec.kinds.steps import StepError, StepsRequest
+from common.model.spec.kinds.steps import Capture, StepError, StepsRequest
 from common.model.spec.request import target_key
 from scheduler.config.channels import Channel
-from scheduler.config.schema.assertions import read_assertion
+from scheduler.config.schema.assertions import check_expression, read_assertion
 from scheduler.config.schema.pem import fault_in_pair, pem_text
 from scheduler.config.yaml import values
 from scheduler.config.yaml.section import Place, Privacy, Section
@@ -125,9 +127,20 @@ def _nested(key: Key, parent: Section, place: Place) -> Struct | None:
         return None
     if first is Assertion:
         return read_assertion(section)
+    if first is Capture:
+        return _capture(section)
     if tag_of(first) and not issubclass(first, MonitorRequest):
         return _read_tagged(section, key.types, key.name)
     return read_struct(section, first)
+
+
+def _capture(section: Section) -> Capture | None:
+    capture = read_struct(section, Capture)
+    if capture and capture.json_body:
+        check_expression(section, "jsonBody", compile_path, capture.json_body)
+    if capture and capture.text_body:
+        check_expression(section, "textBody", compile_extractor, capture.text_body)
+    return capture
 
 
 def _tls(parent: Section, place: Place, *, by_scheme: bool) -> Tls | None:

@@ -17,6 +17,7 @@ from scheduler.web.api.endpoint import found
 from scheduler.web.auth.middleware import CSRF_TOKEN
 from scheduler.web.auth.roles import CALLER
 from scheduler.web.pages import drawings, formats
+from scheduler.web.pages.step_drawings import drawn_steps
 
 _FOLDER = Path(__file__).parent.parent
 
@@ -61,6 +62,7 @@ class Renderer:
             lstrip_blocks=True,
         )
         self._templates.filters |= formats.FILTERS | {"bar": drawings.bar}
+        self._templates.globals["drawn_steps"] = drawn_steps
         self._templates.globals |= {"asset": assets.url, "formats": formats, "drawings": drawings}
 
     def prepare(self, *templates: str) -> None:
