@@ -1,10 +1,13 @@
 import queue
+import random
 import ssl
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from checker.measurement import Failure
 from checker.net.starttls import PRELUDES
 from common.model.spec import TcpRequest, Tls
 from tests.support.postgres import PostgresServer
@@ -94,10 +97,7 @@ def test_send_and_expect_are_inside_tls(check, scripted, protocol):
 
 @pytest.mark.parametrize("protocol", DIALOGUES)
 def test_answers_may_come_a_byte_at_a_time(protocol):
-    class Watch:
-        doing = ""
-
-    prelude = PRELUDES[protocol](Watch())
+    prelude = PRELUDES[protocol](SimpleNamespace())
     answers = b"".join(answer for _, answer in DIALOGUES[protocol])
     done = [prelude.handshake(data) for data in (b"", *(bytes([byte]) for byte in answers))]
     assert done == [False] * len(answers) + [True]
@@ -173,3 +173,16 @@ def test_a_binary_secret_is_not_shown_in_base64(check, start):
         TcpRequest("127.0.0.1", port, binary_send=b"\xffopen-sesame", binary_expect=b"\2"), timeout=300
     )
     assert row.message.endswith('[redacted]"')
+
+
+@pytest.mark.parametrize("protocol", DIALOGUES)
+def test_a_damaged_answer_raises_nothing_but_a_failure(protocol):
+    rng, sound, failures = random.Random(1), b"".join(answer for _, answer in DIALOGUES[protocol]), 0
+    for _ in range(300):
+        damaged = bytearray(sound)
+        damaged[rng.randrange(len(sound))] = rng.randrange(256)
+        try:
+            PRELUDES[protocol](SimpleNamespace()).handshake(bytes(damaged))
+        except Failure:
+            failures += 1
+    assert failures
