@@ -70,7 +70,7 @@ class Mirror:
     async def update(self, wait: float = COPY_SECONDS) -> None:
         """Bring the copy up to date. The journal calls this after each commit, and so before each send."""
         if self._journal.is_saved():
-            self.saved_at = self._clock()
+            self.saved_at = self._clock() - 1  # More may be decided within this millisecond.
         if self._keeper and self._copied != self._wanted() and not self._copying:
             self._copying = asyncio.create_task(self._copy(self._keeper))
         if copying := self._copying:

@@ -2,9 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
+from scheduler.alerts.mirror import Keeper
 from scheduler.cluster.election import Election, Leader
 from scheduler.cluster.leadership import Leadership
 
@@ -22,7 +26,7 @@ class Copy(NamedTuple):
     content: bytes
     """Empty once that leader has saved its state."""
     holders: int = 1
-    """How many standbys it was sent to."""
+    """In how many places it was put."""
 
 
 Send = Callable[[Peer, Copy], Awaitable[bool]]
@@ -41,6 +45,18 @@ class Copies:
         self._own = Copy(0, b"")
         self._sent: dict[Peer, Copy] = {}
         self._sending = asyncio.Lock()
+        self._file: Keeper | None = None
+        self._in_file = 0
+        """The epoch of the copy that is in the file, if any."""
+
+    def fall_back_on(self, file: Keeper) -> None:
+        """Hold what an earlier process left in the file, and keep there a copy that no standby takes."""
+        self._file = file
+        for content in file.take():
+            with suppress(ValueError):  # It was killed while it wrote.
+                copy = msgspec.msgpack.decode(content, type=Copy)
+                self.hold(copy._replace(holders=2))  # The file goes on holding it too.
+                self._in_file = copy.epoch
 
     def keeper(self, leadership: Leadership) -> "_LeadersKeeper":
         return _LeadersKeeper(self, leadership)
@@ -56,10 +72,15 @@ class Copies:
             self.held.pop(copy.epoch, None)
 
     async def share(self, copy: Copy) -> bool:
-        """Send the leader's own copy to its standbys. True if any of them has it."""
+        """Send the leader's own copy to its standbys. True if any of them has it.
+
+        The file does not count, because a host may give the next scheduler another disk.
+        """
         self._own = copy
         self.hold(copy)
-        return await self._update_standbys()
+        shared = await self._update_standbys()
+        await self._write_file(None if shared or not copy.content else copy)
+        return shared
 
     async def run(self) -> None:
         """As the leader, serve the standbys that are new or were away. As a standby, hand copies on."""
@@ -70,6 +91,14 @@ class Copies:
                 await self._update_standbys()
             elif leader and leader.holder != lease.holder:
                 await self._hand_on(leader)
+            if self._in_file not in self.held:
+                await self._write_file(None)
+
+    async def _write_file(self, copy: Copy | None) -> None:
+        async with self._sending:
+            if self._file and (copy or self._in_file):
+                self._in_file = copy.epoch if copy else 0
+                await self._file.keep(msgspec.msgpack.encode(copy) if copy else b"")
 
     async def _update_standbys(self) -> bool:
         async def update(peer: Peer) -> None:

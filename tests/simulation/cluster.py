@@ -16,6 +16,7 @@ from scheduler.conditions import Condition
 from scheduler.service import open_scheduler
 from scheduler.settings import SchedulerSettings
 from scheduler.state.lease import Lease
+from scheduler.state.reserve_file import ReserveFile
 from tests.simulation.faults import FAULTS
 from tests.simulation.processes import Process, VirtualTrigger, current_process
 from tests.simulation.world import World
@@ -78,6 +79,8 @@ class Candidate(Process):
         self.lease = Lease(Link(self), machine)
         self.election = Election(self.lease, self.clock)
         self.copies = Copies(self.election, self._standbys, self._send_copy)
+        if world.disks:
+            self.copies.fall_back_on(ReserveFile(world.disks / machine, size=0))
         self._unsaved = []
 
     async def kill(self):
@@ -163,6 +166,9 @@ class NoStore(NoHistory):
 
 class ClusterWorld(World):
     """`scheduler` is the one that last became the leader."""
+
+    disks = None
+    """A folder for the machines' disks, if they outlast a restart."""
 
     def __init__(self, seed, faults=None):
         super().__init__(seed, faults)

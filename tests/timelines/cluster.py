@@ -122,7 +122,7 @@ class Cluster(Fleet):
         assert incidents == [((await self.paged("down"))["incidentId"],)]
         distinct = {p["id"]: f"{p['name']} {p['type']}" for p in self.pages if p["channel"] == "ops"}
         assert list(distinct.values()) == list(fleet_alerts)
-        assert not (self.folder / "data").exists()
+        assert {path.name for path in self.folder.glob("data/*")} <= {"alerts.reserve"}
 
     async def _start_broker(self, name):
         if self.nats_nodes == 1:
