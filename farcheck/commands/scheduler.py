@@ -33,6 +33,7 @@ from scheduler.settings import SchedulerSettings
 from scheduler.state.base import Database
 from scheduler.state.lease import Lease
 from scheduler.state.opening import open_database
+from scheduler.state.reserve_file import ReserveFile
 from scheduler.web.app import build_app
 from scheduler.web.front import Front, open_front
 
@@ -115,6 +116,7 @@ class _Command:
                 open_front(election, settings.cron_secret, settings.dashboard_token) as front,
                 AsyncExitStack() as server,
             ):
+                front.peers.copies.fall_back_on(ReserveFile(settings.data_dir, size=0))
                 port = await server.enter_async_context(serving(front.app, options.host, options.port))
                 lease.url = options.advertise_url or default_advertise_url(os.environ, options.host, port)
                 log.info("serving at %s; other schedulers use %s", local_url(options.host, port), lease.url)

@@ -103,9 +103,9 @@ class Journal:
         return not (self.problem or self._has_changes() or self._lock.locked())
 
     def unsaved(self) -> Unsaved:
-        """Open incidents are left out, because the monitors' records have them."""
+        """A monitor's open incident is left out, because its record has it."""
         return Unsaved(
-            [incident for incident in self._incidents.values() if incident.ended_at is not None],
+            [i for i in self._incidents.values() if i.ended_at is not None or not i.monitor_id],
             [*self._entries],
         )
 

@@ -125,7 +125,7 @@ class Alerts:
                         await asyncio.sleep(0.25)
                         await self._retry_disk()
             await self.close()
-            if self._journal.problem and not self._mirror.kept:
+            if self._journal.problem and not await self._mirror.confirm(CLOSING_SECONDS):
                 await self._close_unsaved_alerts()
         finally:
             if self._journal.problem and self._mirror.kept:
@@ -323,14 +323,18 @@ class Alerts:
         records, saved_at, now = self._records(), self._mirror.saved_at, self._clock()
         self._fleet_alerts.close_since(saved_at, _ABANDONED, now)
         for key, record in records.items():
-            records[key], ends = abandon(record, saved_at, _ABANDONED, now)
-            for notification in ends:
+            step = abandon(record, saved_at, _ABANDONED, now)
+            records[key] = step.state.record
+            for incident in step.incidents:
+                self._journal.save_incident(incident)
+            for notification in step.notifications:
                 self._dispatcher.notify(*notification)
         self._restart_tracker(records, now)
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSING_SECONDS), running(*(n.run() for n in self.notifiers.values())):
                 while any(notifier.outbox for notifier in self.notifiers.values()):
                     await asyncio.sleep(0.05)
+                await self._journal.commit()
 
     def _log_loss(self) -> None:
         log.error(

@@ -138,6 +138,48 @@ def test_without_closing_them_they_stay_open(monkeypatch):
     assert world.open_meanwhile >= {"usual", "unwritable:PostgreSQL"}
 
 
+def lone_leader_restarts(how):
+    """Its saved outage has ended, and another has begun."""
+
+    async def story(world, random):
+        world.internet.take_down("often", "refuses")
+        await until(70)
+        leader = world.scheduler
+        await next(process for process in world.candidates.values() if process is not leader).kill()
+        world.cut_off = {"a", "b"}
+        world.internet.bring_up("often")
+        await until(110)
+        world.internet.take_down("often", "refuses")
+        await until(150)
+        await getattr(leader, how)()
+        world.cut_off = set()
+        world.start_scheduler([leader.machine])
+        await until(210)
+        world.open_meanwhile = left_open(world)
+        world.internet.bring_up("often")
+        await until(260)
+
+    return story
+
+
+@pytest.mark.parametrize(("how", "between"), [("kill", []), ("stop", ["closed", "down"])])
+def test_a_lone_leader_finds_its_unsaved_alerts_on_its_disk(how, between, tmp_path):
+    world = ClusterWorld(0)
+    world.disks = tmp_path
+    play(lone_leader_restarts(how), world)
+    assert "often" in world.open_meanwhile
+    assert pages(world, "often") == ["down", "recovered", "down", *between, "recovered"]
+    assert not left_open(world) & {"often", "unwritable:PostgreSQL"}
+    assert [ReserveFile(folder).take() for folder in tmp_path.iterdir()] == [[]]
+
+
+def test_without_its_disk_a_killed_lone_leaders_alerts_stay_open():
+    assert left_open(play(lone_leader_restarts("kill"), ClusterWorld(0))) >= {
+        "often",
+        "unwritable:PostgreSQL",
+    }
+
+
 async def isolate_the_leader(world, random):
     """The old leader sees one outage that its successor never does, and another a round earlier."""
     await until(50)
