@@ -3,7 +3,15 @@
 import asyncio
 from collections import deque
 
-from checker.output.batches import LINE_OVERHEAD, LineBatch, Owner, compress
+from checker.output.batches import (
+    LINE_OVERHEAD,
+    OWNER_OVERHEAD,
+    LineBatch,
+    Owner,
+    SealedBatch,
+    compress,
+    overhead,
+)
 from common.model.results import SinkHealth
 
 SMALL_BATCH = 64 * 1024
@@ -14,19 +22,19 @@ class Buffer:
     """Counts in `health` every line from `add` until `release`, including those being sent."""
 
     def __init__(self, health: SinkHealth, max_bytes: int, batch_bytes: int) -> None:
-        self.sealed: deque[LineBatch] = deque()
+        self.sealed: deque[SealedBatch] = deque()
         self.lines: list[bytes] = []
         """The open batch, which is the newest."""
         self.open_since = 0.0
         self._owners: list[Owner | None] = []
         self._open_bytes = 0
         self._health = health
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._batch_bytes = batch_bytes
 
     @property
     def full(self) -> bool:
-        return self._health.buffered_bytes >= self._max_bytes
+        return self._health.buffered_bytes >= self.max_bytes
 
     def add(self, line: bytes, owner: Owner | None) -> None:
         if not self.lines:
@@ -35,39 +43,43 @@ class Buffer:
         self._owners.append(owner)
         self._open_bytes += len(line) + 1
         self._health.buffered += 1
-        self._health.buffered_bytes += len(line) + 1 + LINE_OVERHEAD
+        self._health.buffered_bytes += len(line) + 1 + LINE_OVERHEAD + (OWNER_OVERHEAD if owner else 0)
         if self._open_bytes >= self._batch_bytes:
             # A backlog is held compressed, so the buffer outlasts an outage many times as long.
-            self.sealed.append(self._seal())
+            self._seal(*self._empty_open())
 
     async def take_open(self) -> LineBatch:
-        if self._open_bytes <= SMALL_BATCH:
-            return self._seal()
+        small = self._open_bytes <= SMALL_BATCH
         lines, owners, since = self._empty_open()
-        return self._counted(LineBatch(await asyncio.to_thread(compress, lines), owners, since))
+        return self._taken(
+            compress(lines) if small else await asyncio.to_thread(compress, lines), owners, since
+        )
 
-    def release(self, batch: LineBatch) -> None:
+    async def take_sealed(self) -> LineBatch:
+        """Take the oldest, compressed as a sink wants it."""
+        batch = self.sealed.popleft()
+        gzipped = await asyncio.to_thread(lambda: compress(batch.lines()))
+        self._health.buffered_bytes -= len(batch.compressed)
+        return self._taken(gzipped, batch.owners, batch.since)
+
+    def release(self, batch: LineBatch | SealedBatch) -> None:
         self._health.buffered -= len(batch.owners)
         self._health.buffered_bytes -= batch.size
 
     def shed(self) -> int:
         """Drop lines until there is room, expendable ones first and oldest first. Returns how many."""
         before = self._health.dropped
+        if self.lines:
+            self._seal(*self._empty_open())
         for _ in range(len(self.sealed)):
             batch = self.sealed.popleft()
             if self.full and any(map(_is_expendable, batch.owners)):
-                self._health.buffered_bytes -= len(batch.gzipped)
-                lines, owners = self._drop_expendable(batch.lines(), batch.owners)
-                if not owners:
-                    continue
-                batch = self._counted(LineBatch(compress(lines), owners, batch.since))
-            self.sealed.append(batch)
-        if self.full:
-            self.lines, self._owners = self._drop_expendable(*self._empty_open()[:2])
-            self._open_bytes = sum(map(len, self.lines)) + len(self.lines)
-            self._health.buffered_bytes += self._open_bytes
-        while self.full and (self.sealed or self.lines):
-            self._drop(self.sealed.popleft() if self.sealed else self._seal())
+                self._drop_expendable(batch)
+            else:
+                self.sealed.append(batch)
+        while self.full and self.sealed:
+            batch = self.sealed.popleft()
+            self._drop(batch.owners, len(batch.compressed))
         return self._health.dropped - before
 
     def _empty_open(self) -> tuple[list[bytes], list[Owner | None], float]:
@@ -76,26 +88,26 @@ class Buffer:
         self.lines, self._owners, self._open_bytes = [], [], 0
         return taken
 
-    def _seal(self) -> LineBatch:
-        lines, owners, since = self._empty_open()
-        return self._counted(LineBatch(compress(lines), owners, since))
+    def _seal(self, lines: list[bytes], owners: list[Owner | None], since: float) -> None:
+        self.sealed.append(batch := SealedBatch.of(lines, owners, since))
+        self._health.buffered_bytes += len(batch.compressed)
 
-    def _counted(self, batch: LineBatch) -> LineBatch:
-        self._health.buffered_bytes += len(batch.gzipped)
-        return batch
+    def _taken(self, gzipped: bytes, owners: list[Owner | None], since: float) -> LineBatch:
+        self._health.buffered_bytes += len(gzipped)
+        return LineBatch(gzipped, owners, since)
 
-    def _drop_expendable(
-        self, lines: list[bytes], owners: list[Owner | None]
-    ) -> tuple[list[bytes], list[Owner | None]]:
-        """Returns the lines that are left, and their owners."""
-        self._drop(LineBatch(b"", list(filter(_is_expendable, owners))))
-        kept = [n for n, owner in enumerate(owners) if not _is_expendable(owner)]
-        return [lines[n] for n in kept], [owners[n] for n in kept]
+    def _drop_expendable(self, batch: SealedBatch) -> None:
+        """Drop the batch's expendable lines, and seal the others again."""
+        self._drop(list(filter(_is_expendable, batch.owners)), len(batch.compressed))
+        if kept := [n for n, owner in enumerate(batch.owners) if not _is_expendable(owner)]:
+            lines = batch.lines()
+            self._seal([lines[n] for n in kept], [batch.owners[n] for n in kept], batch.since)
 
-    def _drop(self, batch: LineBatch) -> None:
-        self._health.dropped += len(batch.owners)
-        self.release(batch)
-        for owner in filter(None, batch.owners):
+    def _drop(self, owners: list[Owner | None], size: int) -> None:
+        self._health.dropped += len(owners)
+        self._health.buffered -= len(owners)
+        self._health.buffered_bytes -= size + overhead(owners)
+        for owner in filter(None, owners):
             owner.dropped()
 
 

@@ -1,4 +1,4 @@
-"""Rows that the sink is not taking: where they are parked, and how they are written when they return."""
+"""Lines that their sink is not taking: where they are parked, and how rows are written when they return."""
 
 import asyncio
 from collections import deque
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from checker.output.batches import LineBatch, Owner, compress
-from checker.output.reporter import Reporter, rejected_row
+from checker.output.reporter import RELAYED, Reporter, rejected_row
 from checker.output.writer import BatchWriter
 from common.errors import Unavailable
 from common.model import parked
@@ -45,7 +45,7 @@ class _Message:
 
 
 class Parking:
-    """Parks rows in a queue, and holds each row message that comes back until the sink takes it.
+    """Parks rows with the scheduler, and holds each row message that comes back until the sink takes it.
 
     A message that is too old, or does not fit, moves on to the scheduler, so none circles in the queue.
     """
@@ -63,13 +63,20 @@ class Parking:
 
     async def park(self, batch: LineBatch) -> None:
         """Return once the rows are in a queue or with the scheduler. Raises Unavailable."""
-        if len(batch.gzipped) <= parked.MAX_BYTES:
-            await self._publish(parked.message(batch.gzipped))
-        elif len(batch.owners) == 1:
-            raise Unavailable("a row is too large for a queue")
-        else:
-            for half in await asyncio.to_thread(batch.halves):
-                await self.park(half)
+        for gzipped in await _pieces(batch):
+            data = parked.message(gzipped)
+            if not await self._to_own_topic(data):
+                await self._to_scheduler(data, REASON)
+
+    async def set_aside(self, batch: LineBatch, reason: str) -> None:
+        """Return once the rows are a dead letter. Raises Unavailable."""
+        for gzipped in await _pieces(batch):
+            await self._to_scheduler(parked.QUARANTINED_MAGIC + gzipped, reason)
+
+    async def park_feed(self, batch: LineBatch) -> None:
+        """Return once a queue holds these feed items for the scheduler. Raises Unavailable."""
+        for gzipped in await _pieces(batch):
+            await self._to_dead_letter_topic(DeadLetter(self._topic, RELAYED, parked.FEED_MAGIC + gzipped))
 
     def accept(self, delivery: Delivery) -> asyncio.Future[None]:
         """Take a row message. The future is done once its rows are written, or are safe elsewhere."""
@@ -93,14 +100,31 @@ class Parking:
             while self._waiting:
                 await self._write(writer, *await self._next_group())
 
-    async def _publish(self, data: bytes) -> None:
+    async def _to_own_topic(self, data: bytes) -> bool:
+        """Only a checker that knows of no scheduler parks rows where nothing but its region can get them."""
         # If what overflows cannot be passed on, more in the queue would only come back to fill this checker.
-        if self.held_bytes < 2 * MAX_HELD_BYTES:
+        if not self._reporter.feed and self.held_bytes < 2 * MAX_HELD_BYTES:
             for queue in self.queues:
                 with suppress(Unavailable):
                     await queue.publish(self._topic, data)
-                    return
-        await self._reporter.scheduler.store(DeadLetter(self._topic, REASON, data))
+                    return True
+        return False
+
+    async def _to_scheduler(self, data: bytes, reason: str) -> None:
+        letter = DeadLetter(self._topic, reason, data)
+        try:
+            await self._to_dead_letter_topic(letter)
+        except Unavailable:
+            await self._reporter.scheduler.store(letter)
+
+    async def _to_dead_letter_topic(self, letter: DeadLetter) -> None:
+        failure = Unavailable("there is no durable queue")
+        for queue in self.queues:
+            try:
+                return await queue.send_dead_letter(letter)
+            except Unavailable as error:
+                failure = error
+        raise failure
 
     async def _next_group(self) -> tuple[list[_Message], LineBatch]:
         group: list[_Message] = []
@@ -150,3 +174,12 @@ class Parking:
         self.held_bytes -= message.size
         self._tokens.discard(message.token)
         message.safe.set_result(None)
+
+
+async def _pieces(batch: LineBatch) -> list[bytes]:
+    """The batch as gzipped pieces that each fit a message. Raises Unavailable."""
+    if len(batch.gzipped) <= parked.MAX_BYTES:
+        return [batch.gzipped]
+    if len(batch.owners) == 1:
+        raise Unavailable("a row is too large for a queue")
+    return [piece for half in await asyncio.to_thread(batch.halves) for piece in await _pieces(half)]

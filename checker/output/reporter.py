@@ -1,36 +1,40 @@
 """Sends the scheduler verdicts, confirmations of stored rows, on-demand results and dead letters."""
 
 import asyncio
-import logging
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
-from itertools import count
 from typing import Any
 
 import msgspec
 
+from checker.output.saving import until_one_works
 from checker.output.scheduler_client import SchedulerClient
 from checker.output.writer import BatchWriter
-from common.backoff import backoff
 from common.clock import Clock
 from common.errors import Unavailable
 from common.model import parked
 from common.model.check import Check
 from common.model.packs import ROW_MAGIC, Header
-from common.model.results import DeadLetter, FeedItem, OnDemandResult, Result, Row, Stored, Verdict, Written
+from common.model.results import (
+    DeadLetter,
+    FeedItem,
+    OnDemandResult,
+    Result,
+    Row,
+    Stored,
+    Verdict,
+    Written,
+    warnings_of,
+)
 from common.model.spec import Spec
 from common.transports.base import Delivery, topic_name
-
-log = logging.getLogger(__name__)
 
 _encode = msgspec.json.Encoder().encode
 
 MAX_MESSAGE = 500
-FIRST_PAUSE = 0.5
-"""Seconds before another attempt to save a result."""
-_RELAYED = "it is for the scheduler"
+RELAYED = "it is for the scheduler"
 
 
 class Histogram:
@@ -106,6 +110,7 @@ class Reporter:
         verdict = Verdict(spec.id, check.region, check.cron_timestamp, status, row.timestamp, lateness)
         verdict.latency_us, verdict.self_delay_us = row.latency_us, row.self_delay_us
         verdict.message = row.message[:MAX_MESSAGE] if row.message else ""
+        verdict.certificate_expires, verdict.warnings = row.certificate_expires, warnings_of(row)
         verdict.row_pending = check.policy.stored and self.rows is not None
         self.tell(verdict)
 
@@ -139,12 +144,12 @@ class Reporter:
         """Return once the queue or the scheduler has it, however long that takes."""
         letter = DeadLetter(topic_name(region), reason, data)
         by_queue = partial(self._to_queue, delivery, data, reason)
-        await _until_one_works("a dead letter", by_queue, partial(self.scheduler.store, letter))
+        await until_one_works("a dead letter", by_queue, partial(self.scheduler.store, letter))
 
     async def save_result(self, delivery: Delivery | None, result: OnDemandResult) -> None:
         """Return once the scheduler or the queue has it, however long that takes."""
-        by_queue = partial(self._to_queue, delivery, parked.relayed(result), _RELAYED)
-        await _until_one_works("an on-demand result", partial(self.scheduler.store, result), by_queue)
+        by_queue = partial(self._to_queue, delivery, parked.relayed(result), RELAYED)
+        await until_one_works("an on-demand result", partial(self.scheduler.store, result), by_queue)
 
     async def confirm(self, delivery: Delivery, region: str, written: Written) -> None:
         """Tell the scheduler that it can delete its copy of some parked rows."""
@@ -152,7 +157,7 @@ class Reporter:
             self.tell(written)
             self.feed.hurry()
         else:
-            await self.save_dead_letter(delivery, region, parked.relayed(written), _RELAYED)
+            await self.save_dead_letter(delivery, region, parked.relayed(written), RELAYED)
 
     def _tell_stored(self) -> None:
         for (region, cron_timestamp), monitor_ids in self._stored.items():
@@ -171,16 +176,3 @@ class Reporter:
         self._saving.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self.fail(error)
-
-
-async def _until_one_works(what: str, *ways: Callable[[], Awaitable[None]]) -> None:
-    for failures in count(1):
-        problems = []
-        for way in ways:
-            try:
-                await way()
-                return
-            except Unavailable as error:
-                problems.append(str(error))
-        log.warning("cannot save %s yet: %s", what, "; ".join(problems))
-        await asyncio.sleep(backoff(failures, FIRST_PAUSE, 10 * FIRST_PAUSE))

@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from checker.output.batches import LineBatch, Owner, compress
+from checker.output.batches import LineBatch, Owner, SealedBatch, compress
 from checker.output.breaker import Breaker
 from checker.output.buffer import Buffer
 from checker.output.events_api import Rejected, Sink, TryLater
+from checker.output.saving import until_one_works
 from common.clock import Clock
 from common.errors import Unavailable
 from common.model.results import SinkHealth
@@ -20,10 +21,10 @@ log = logging.getLogger(__name__)
 
 MAX_REJECTED_IN_A_ROW = 3
 """After this many single lines are rejected in a row, the sink counts as failing until it takes one."""
-PARK_AFTER = 10
-"""Seconds that a line waits for a sink that is not known to be failing."""
+MAX_SPLITS = 5
+"""How often a batch is halved to find its quarantined lines. Each time costs two requests."""
 PARK_SOON_AFTER = 4
-"""The same, when the sink is failing or the checker is stopping."""
+"""Seconds that a line waits when the checker is stopping, or a row when its sink is failing."""
 FIRST_TRY = 2
 """Seconds that a working sink gets for a batch, however long the batch has waited behind others."""
 DROP_AFTER = 20
@@ -39,6 +40,9 @@ class WriterSettings:
     longest_cool_down: float
     buffer_bytes: int
     batch_bytes: int = 5_000_000
+    park_after: float = 10
+    """Seconds that a line waits for the sink."""
+    park_soon_if_failing: bool = True
 
 
 ROWS = WriterSettings(
@@ -52,6 +56,8 @@ FEED = WriterSettings(
     longest_cool_down=3,  # Short, because alerts wait for the feed.
     buffer_bytes=32 << 20,
     batch_bytes=500_000,
+    park_after=15,  # A new leader, or a restarted scheduler, gets the verdicts directly and in order.
+    park_soon_if_failing=False,
 )
 
 
@@ -60,6 +66,11 @@ class BatchWriter:
         self.health = SinkHealth()
         self.park: Callable[[LineBatch], Awaitable[None]] | None = None
         """Stores a batch somewhere durable, or raises Unavailable."""
+        self.set_aside: Callable[[LineBatch, str], Awaitable[None]] | None = None
+        """Stores a batch as a dead letter with this reason, or raises Unavailable.
+
+        Without it, quarantined lines are only counted.
+        """
         self._sink = sink
         self._settings = settings
         self._clock = clock
@@ -87,6 +98,9 @@ class BatchWriter:
         """Whether lines are being neither written nor parked."""
         return self._sending_since is not None and _age(self._sending_since) >= DROP_AFTER
 
+    def resize(self, buffer_bytes: int) -> None:
+        self._buffer.max_bytes = buffer_bytes
+
     def hurry(self) -> None:
         """Send what is buffered without waiting for the interval."""
         self._hurry.set()
@@ -109,7 +123,7 @@ class BatchWriter:
                 await wait_for(self._hurry, settings.interval + random.uniform(0, settings.jitter) - waited)
                 self._hurry.clear()
                 while buffer.sealed:
-                    await self._write_or_park(buffer.sealed.popleft())
+                    await self._write_or_park(await buffer.take_sealed())
                 self._has_lines.clear()
                 if buffer.lines:
                     await self._write_or_park(await buffer.take_open())
@@ -143,7 +157,8 @@ class BatchWriter:
         began = asyncio.get_running_loop().time()
         while True:
             failing = self.health.failing_since is not None
-            patience = PARK_SOON_AFTER if failing or self._flushing else PARK_AFTER
+            soon = self._flushing or (failing and self._settings.park_soon_if_failing)
+            patience = PARK_SOON_AFTER if soon else self._settings.park_after
             if self.park and _age(since) >= patience and (failing or _age(began) >= FIRST_TRY):
                 try:
                     for part in parts.copy():
@@ -163,10 +178,11 @@ class BatchWriter:
 
     async def write(self, parts: list[LineBatch]) -> None:
         """Send batches within the request budget. `parts` keeps what is neither written nor rejected yet."""
+        splits = 0
         while parts:
             part = parts[-1]
             try:
-                quarantined = await self._write_with_retries(part.gzipped)
+                quarantined = await self._write_with_retries(part)
             except Rejected as rejection:
                 if len(part.owners) > 1:
                     parts[-1:] = reversed(part.halves())
@@ -175,7 +191,19 @@ class BatchWriter:
                 else:
                     await self._wait_for_acceptance(parts, str(rejection))
             else:
+                if quarantined and self.set_aside:
+                    # The sink does not say which. Sending the others again is harmless.
+                    if (splits := splits + 1) <= MAX_SPLITS:
+                        parts[-1:] = reversed(part.halves())
+                        continue
+                    await self._set_aside(self.set_aside, part, quarantined)
                 self._written(parts.pop(), quarantined)
+
+    async def _set_aside(
+        self, store: Callable[[LineBatch, str], Awaitable[None]], batch: LineBatch, quarantined: int
+    ) -> None:
+        reason = f"the sink quarantined {quarantined} of these {len(batch.owners)} rows, and took the others"
+        await until_one_works("quarantined rows", lambda: store(batch, reason))
 
     def _written(self, batch: LineBatch, quarantined: int) -> None:
         if quarantined:
@@ -198,20 +226,23 @@ class BatchWriter:
         while self._rejected_in_a_row:
             self._failed(TryLater(f"{reason} to every line"))
             newer = buffer.lines and random.random() < 0.5
-            line = random.choice(buffer.lines if newer else random.choice([*sending, *buffer.sealed]).lines())
+            older: list[LineBatch | SealedBatch] = [*sending, *buffer.sealed]
+            line = random.choice(buffer.lines if newer else random.choice(older).lines())
             with suppress(Rejected):
-                await self._write_with_retries(compress([line]))
+                await self._write_with_retries(LineBatch(compress([line]), [None]))
 
-    async def _write_with_retries(self, gzipped: bytes) -> int:
+    async def _write_with_retries(self, batch: LineBatch) -> int:
         health = self.health
         while True:
             await self._breaker.wait()
             health.requests += 1
             try:
-                quarantined = await self._sink.write(gzipped)
+                quarantined = await self._sink.write(batch.gzipped)
             except TryLater as error:
                 self._failed(error)
                 continue
+            if self.set_aside and quarantined >= len(batch.owners):
+                raise Rejected("it answered with quarantine")
             if health.failing_since:
                 log.info("%s can be written again", self._settings.name)
             health.failing_since, health.problem = None, ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,10 +87,11 @@ class AckTracker:
         if not (rows := self._reporter.rows):
             return
         if self.policy.reply_to == "scheduler":
-            rows.add(line)  # The reply holds the row too, and a redelivery would repeat the request.
+            # The reply holds the row too, and a redelivery would repeat the request.
+            rows.add(line, _UnawaitedRow(self, "", expendable))
         else:
             self._pending += 1
-            rows.add(line, _PendingRow(self, monitor_id, expendable))
+            rows.add(line, _PendingRow(self, sys.intern(monitor_id), expendable))
 
     def reply(self, result: Result) -> None:
         """Send the scheduler the result that it asked for, and wait until that is safe."""
@@ -230,3 +232,14 @@ class _PendingRow:
             self.written()
 
         reporter.spawn(save())
+
+
+class _UnawaitedRow(_PendingRow):
+    """A row that holds up no ack. It still becomes a dead letter if the sink rejects it."""
+
+    __slots__ = ()
+
+    def written(self) -> None:
+        """Do nothing, since nothing waits for it."""
+
+    dropped = written

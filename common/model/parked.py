@@ -1,7 +1,8 @@
 """Messages that hold results while their destination is away.
 
 A row message is `FCP`, an 8-byte token, and gzipped NDJSON. The token is zeros unless the scheduler keeps
-a copy, which it deletes when a `Written` names the token. A relayed message is `FCF` and one feed item.
+a copy, which it deletes when a `Written` names the token. A relayed message is `FCF` and one feed item, or
+`FCG` and gzipped NDJSON of many. `FCQ` and gzipped NDJSON is a dead letter of rows, some of them quarantined.
 """
 
 import gzip
@@ -15,6 +16,8 @@ from common.model.results import FeedItem
 
 MAGIC = b"FCP"
 RELAY_MAGIC = b"FCF"
+FEED_MAGIC = b"FCG"
+QUARANTINED_MAGIC = b"FCQ"
 NO_TOKEN = bytes(8)
 MAX_BYTES = 900_000
 """Of compressed rows in one message, which then fits every broker."""
@@ -41,8 +44,13 @@ def gzipped_of(data: bytes) -> bytes:
 
 def rows_of(data: bytes) -> list[bytes]:
     """Raises BadMessage."""
+    return lines_of(gzipped_of(data))
+
+
+def lines_of(gzipped: bytes) -> list[bytes]:
+    """Raises BadMessage."""
     try:
-        text = gzip.GzipFile(fileobj=BytesIO(gzipped_of(data))).read(MAX_INFLATED_BYTES + 1)
+        text = gzip.GzipFile(fileobj=BytesIO(gzipped)).read(MAX_INFLATED_BYTES + 1)
     except (OSError, EOFError, zlib.error):
         raise BadMessage("the row message is damaged") from None
     if len(text) > MAX_INFLATED_BYTES:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from common.model.results import DeadLetter
+
 DEAD_LETTER_TOPIC = "checker-dead-letters"
 MAX_DELIVERY_ATTEMPTS = 5
 DRY_RUN = "would be created or updated"
@@ -96,6 +98,9 @@ class Consumer(Protocol):
 
     async def publish(self, topic: str, data: bytes) -> None:
         """Return once the queue holds this new message. Raises Unavailable, as a push queue always does."""
+
+    async def send_dead_letter(self, letter: DeadLetter) -> None:
+        """Return once the dead-letter topic holds it. Raises Unavailable, as a push queue always does."""
 
     def problem(self) -> str:
         """Why pulling is not working, including "not connected yet", or an empty string."""

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from common.backoff import backoff
 from common.errors import Unavailable
+from common.model.results import DeadLetter
 from common.transports.base import DEAD_LETTER_TOPIC, MAX_DELIVERY_ATTEMPTS, Inbox
 from common.transports.leased_message import LeasedMessage
 from common.transports.leases import FIRST_PAUSE, LONGEST_PAUSE, Broker, Leases
@@ -96,6 +97,9 @@ class PullConsumer:
 
     async def publish(self, topic: str, data: bytes) -> None:
         await self._broker.requeue(topic, [data])
+
+    async def send_dead_letter(self, letter: DeadLetter) -> None:
+        await self._broker.send_dead_letter(letter)
 
     async def stop_pulling(self) -> None:
         self._stopped = True

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from common.errors import Unavailable
+from common.model.results import DeadLetter
 from common.transports.base import Inbox
 from common.transports.leased_message import EXHAUSTED, LeasedMessage, Received, SendDeadLetter, Settlement
 
@@ -40,6 +41,9 @@ class PushConsumer:
 
     async def publish(self, topic: str, data: bytes) -> None:
         raise Unavailable("a checker cannot publish to a queue that pushes")
+
+    async def send_dead_letter(self, letter: DeadLetter) -> None:
+        raise Unavailable("a queue that pushes has no dead-letter topic")
 
     def problem(self) -> str:
         return "not connected yet" if self._inbox is None else ""

@@ -1,6 +1,7 @@
 """Messages that could not be processed, gathered from every transport into one place."""
 
 import asyncio
+import gzip
 import logging
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -11,10 +12,11 @@ import msgspec
 from common.clock import Clock
 from common.errors import BadInput, Unavailable
 from common.model import packs, parked
-from common.model.results import DeadLetter, FeedItem, OnDemandResult, Written
+from common.model.results import DeadLetter, FeedItem, OnDemandResult, Receipt, Stored, Verdict, Written
 from common.tasks import running
 from common.transports.base import DEAD_LETTER_TOPIC, Delivery, Message, Transport, topic_region
 from scheduler.conditions import NEWS_FOR, Condition
+from scheduler.fleet.checkers import Fleet
 from scheduler.fleet.parked_rows import ParkedRows
 from scheduler.fleet.routing import Router
 from scheduler.state.base import Database
@@ -23,9 +25,8 @@ from scheduler.state.dead_letters import DeadLetterRepository
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5
-_decode_relayed: Callable[[bytes], OnDemandResult | Written] = msgspec.json.Decoder(
-    OnDemandResult | Written
-).decode
+_Relayed = Verdict | Stored | Receipt | OnDemandResult | Written
+_decode_relayed: Callable[[bytes], _Relayed] = msgspec.json.Decoder(_Relayed).decode
 
 
 class Listing(msgspec.Struct, rename="camel"):
@@ -40,8 +41,8 @@ class Listing(msgspec.Struct, rename="camel"):
 
 
 class DeadLetters:
-    def __init__(self, db: Database, router: Router, clock: Clock) -> None:
-        self.parked = ParkedRows(db, router, clock)
+    def __init__(self, db: Database, router: Router, clock: Clock, fleet: Fleet | None = None) -> None:
+        self.parked = ParkedRows(db, router, clock, fleet)
         self.relay: Callable[[Sequence[FeedItem]], Awaitable[None]] | None = None
         """Takes the feed items that came by queue because the scheduler was away."""
         self.count = self._newest_at = 0
@@ -55,8 +56,8 @@ class DeadLetters:
         items: list[FeedItem] = []
         others = []
         for letter in letters:
-            if self.relay and (item := _relayed_item(letter.data)):
-                items.append(item)
+            if self.relay and (relayed := _relayed_items(letter.data)):
+                items += relayed
             else:
                 others.append(letter)
         if self.relay and items:
@@ -80,12 +81,17 @@ class DeadLetters:
         return await self._repository.newest(limit, _listing)
 
     async def replay(self, ids: Sequence[int] | None) -> int:
-        """Publish these, or all, to the topics they came from, and remove them."""
+        """Publish these, or all, to the topics they came from, and remove them.
+
+        Rows are parked instead, which keeps them until a checker in any region has written them.
+        """
         chosen = await self._existing(ids)
         for id_ in chosen:
             for topic, data in await self._repository.begin_replay(id_):
-                message = Message(data, secrets.token_hex(16), self._clock())
-                await self._router.publish(topic_region(topic), topic, [message])
+                rows = _row_message(data)
+                if not rows or await self.parked.keep([DeadLetter(topic, "", rows)]):
+                    message = Message(data, secrets.token_hex(16), self._clock())
+                    await self._router.publish(topic_region(topic), topic, [message])
             await self._repository.delete([id_])
         return len(chosen)
 
@@ -109,17 +115,23 @@ class DeadLetters:
             await consumer.close()
 
     async def _store(self, deliveries: list[Delivery]) -> None:
-        try:
-            await self.add([DeadLetter(d.topic, d.reason, d.data) for d in deliveries])
-        except Unavailable as error:
-            log.error("cannot store dead letters: %s", error)
-            # They go back to the queue, since a message behind them may be the one that makes room.
+        """Verdicts go first and apart, since they need no disk."""
+        unstored = []
+        for are_verdicts in (True, False):
+            group = [d for d in deliveries if d.data.startswith(parked.FEED_MAGIC) == are_verdicts]
+            try:
+                await self.add(list(map(_letter, group)))
+            except Unavailable as error:
+                log.error("cannot store dead letters: %s", error)
+                unstored += group
+            else:
+                for delivery in group:
+                    delivery.ack()
+        if unstored:
             await asyncio.sleep(RETRY_SECONDS)
-            for delivery in deliveries:
-                delivery.nack()
-        else:
-            for delivery in deliveries:
-                delivery.ack()
+        for delivery in unstored:
+            # It goes back to the queue, since a message behind it may be the one that makes room.
+            (delivery.ack if await self.parked.forward(_letter(delivery)) else delivery.nack)()
 
     async def _existing(self, ids: Sequence[int] | None) -> list[int]:
         known = await self._repository.ids()
@@ -154,20 +166,45 @@ class _Inbox:
         return taken
 
 
-def _relayed_item(data: bytes) -> OnDemandResult | Written | None:
+def _letter(delivery: Delivery) -> DeadLetter:
+    return DeadLetter(delivery.topic, delivery.reason, delivery.data)
+
+
+def _relayed_items(data: bytes) -> list[_Relayed]:
+    """The feed items that a message carries. Like the feed itself, it skips those that it cannot read."""
+    lines, items = [], []
     if data.startswith(parked.RELAY_MAGIC):
-        with suppress(ValueError, RecursionError):
-            return _decode_relayed(data.removeprefix(parked.RELAY_MAGIC))
+        lines = [data.removeprefix(parked.RELAY_MAGIC)]
+    elif data.startswith(parked.FEED_MAGIC):
+        with suppress(packs.BadMessage):
+            lines = parked.lines_of(data.removeprefix(parked.FEED_MAGIC))
+    for line in lines:
+        try:
+            items.append(_decode_relayed(line))
+        except (ValueError, RecursionError) as error:
+            log.warning("ignored a line of a checker's feed: %s", error)
+    return items
+
+
+def _row_message(data: bytes) -> bytes | None:
+    """The rows of a dead letter as a row message, or None if it holds something else."""
+    if data.startswith(packs.ROW_MAGIC):
+        row = data.removeprefix(packs.ROW_MAGIC).replace(b"\n", b" ")
+        return parked.message(gzip.compress(row + b"\n", mtime=0))
+    if data.startswith(parked.QUARANTINED_MAGIC):
+        return parked.message(data.removeprefix(parked.QUARANTINED_MAGIC))
     return None
 
 
 def _listing(id_: int, received: int, topic: str, reason: str, data: bytes) -> Listing:
-    return Listing(id_, received, topic, reason, len(data), _describe(data))
+    return Listing(id_, received, topic, packs.with_remedy(reason), len(data), _describe(data))
 
 
 def _describe(data: bytes) -> str:
     if data.startswith(packs.ROW_MAGIC):
         return "a row"
+    if data.startswith(parked.QUARANTINED_MAGIC):
+        return "rows"
     if packs.is_pack(data):
         with suppress(packs.BadMessage):
             count = len(packs.unpack(data)[1])

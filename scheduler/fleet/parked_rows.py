@@ -1,10 +1,11 @@
-"""Rows that checkers could neither write nor hold. They are kept here, and sent back until written."""
+"""Rows that checkers could not write. They are kept here, and sent back until written."""
 
 import asyncio
 import logging
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from common.backoff import backoff
@@ -15,6 +16,7 @@ from common.model.packs import BadMessage
 from common.model.results import DeadLetter, Written
 from common.tasks import wait_for
 from common.transports.base import Message, topic_name, topic_region
+from scheduler.fleet.checkers import Fleet
 from scheduler.fleet.routing import Router
 from scheduler.history.sql.disk import MIN_RESERVE
 from scheduler.state.base import Database
@@ -43,11 +45,12 @@ class _Sent:
 class ParkedRows:
     """Each region has one message out at a time, so the traffic does not grow with the backlog."""
 
-    def __init__(self, db: Database, router: Router, clock: Clock) -> None:
+    def __init__(self, db: Database, router: Router, clock: Clock, fleet: Fleet | None = None) -> None:
         self._repository = ParkedRowRepository(db)
         self._folder = db.path.parent if isinstance(db, SqliteDatabase) else None
         self._router = router
         self._clock = clock
+        self._fleet = fleet or Fleet(clock)
         self._sent: dict[str, _Sent] = {}
         self._changed = asyncio.Event()
 
@@ -58,6 +61,17 @@ class ParkedRows:
             await self._repository.add(chunks, self._max_bytes())
             self._changed.set()
         return others
+
+    async def forward(self, letter: DeadLetter) -> bool:
+        """Send rows that cannot be kept here to a region that can write them now. Returns whether it did."""
+        if not parked.is_parked(letter.data):
+            return False
+        for region in self._regions_with_checkers(topic_region(letter.topic)):
+            if not any(checker.sink.failing_since for checker in self._fleet.live(region)):
+                with suppress(Unavailable):
+                    await self._publish(region, letter.data)
+                    return True
+        return False
 
     def confirm(self, written: Written) -> None:
         for sent in self._sent.values():
@@ -86,10 +100,19 @@ class ParkedRows:
             if (sent := await self._outstanding(region)) and now >= sent.resend_at:
                 sent.sends += 1
                 sent.resend_at = now + backoff(sent.sends, FIRST_RESEND_SECONDS, 10 * FIRST_RESEND_SECONDS)
-                message = Message(sent.data, secrets.token_hex(16), self._clock())
-                await self._router.publish(region, topic_name(region), [message])
+                await self._publish(next(self._regions_with_checkers(region), region), sent.data)
         except Unavailable as error:
             log.warning("cannot send parked rows back to %s: %s", region, error)
+
+    def _regions_with_checkers(self, preferred: str) -> Iterator[str]:
+        """Any checker can write any region's rows, so those of a region that is retired are not stranded."""
+        for region in sorted(self._fleet.regions, key=lambda region: region != preferred):
+            if not self._fleet.consumer_problem(region, self._router.routes.of(region)):
+                yield region
+
+    async def _publish(self, region: str, data: bytes) -> None:
+        message = Message(data, secrets.token_hex(16), self._clock())
+        await self._router.publish(region, topic_name(region), [message])
 
     async def _outstanding(self, region: str) -> _Sent | None:
         """Delete what has been written, and return the message that is next."""

@@ -59,11 +59,11 @@ THROTTLED = TryLater("429", after=30, throttled=True)
 class Feed(MemorySink):
     """The scheduler's end, with its real store of dead letters and parked rows."""
 
-    def __init__(self, queue, db=None, now=clock):
+    def __init__(self, queue, db=None, now=clock, fleet=None):
         super().__init__()
         self.items = []
         self.disk_full = False
-        self.letters = DeadLetters(db or MemoryDatabase(), queue, now)
+        self.letters = DeadLetters(db or MemoryDatabase(), queue, now, fleet)
         self.letters.relay = self.absorb
 
     async def store(self, lines):
@@ -263,14 +263,14 @@ async def test_a_scheduler_that_is_full_leaves_rows_in_the_queue_and_still_drain
 async def test_with_nowhere_for_rows_checks_go_on_and_passing_rows_give_way(monkeypatch):
     monkeypatch.setattr(in_flight, "MAX_HELD_BYTES", 40_000)
     monkeypatch.setattr(in_flight, "CROWDED_BYTES", 20_000)
-    async with running_region("local", buffer_bytes=60_000) as region:
+    async with running_region("local", buffer_bytes=20_000) as region:
         region.sink.failure, region.feed.disk_full = TryLater("503"), True
         region.targets.behave = lambda s: (0.05, 500 if s.id == "m3" else 200)
         await region.rounds(0, 40)
         await asyncio.sleep(30)
         health = region.feed.of(Heartbeat)[-1].sink
         assert [v.lateness for v in region.feed.of(Verdict)] == [0] * 400
-        assert health.dropped > 200 and health.buffered_bytes < 60_000 and not region.confirmed
+        assert health.dropped > 200 and health.buffered_bytes < 20_000 and not region.confirmed
         region.sink.failure, region.feed.disk_full = None, False
         await asyncio.sleep(100)
     assert region.confirmed == set(region.rows)

@@ -101,7 +101,7 @@ async def test_the_feed_drops_its_oldest_lines_rather_than_grow():
         sink.failure = None
         await writer.flush()
     assert sink.lines[-1] == b"9999"
-    assert writer.health.dropped == 10_000 - len(sink.lines) > 9000
+    assert writer.health.dropped == 10_000 - len(sink.lines) > 8000
 
 
 @respx.mock

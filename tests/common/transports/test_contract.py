@@ -216,7 +216,7 @@ async def test_rows_outlast_a_failing_sink_and_the_checker_that_made_them(queue,
         service = Checker(CheckerSettings(queue.region), targets, sink, feed, wall_clock)
         return service.running({"queue": queue.consumer(service.reporter.scheduler.store)})
 
-    async with running(feed.letters.parked.run()):
+    async with running(feed.letters.parked.run(), feed.letters.collect(queue.transport)):
         sink.failure = TryLater("429", after=60, throttled=True)
         async with checker():
             await queue.publish(pack_of([spec("a"), spec("b")], queue.region, wall_clock()))
