@@ -15,13 +15,26 @@ from scheduler.batches import RegionBatch
 from scheduler.fleet.accounts import Account, add_up
 from scheduler.state.base import Database
 from scheduler.state.ledger import Changes, LedgerRepository
-from scheduler.state.progress import MISSED, OUTSTANDING, UNPLANNED, BatchProgress, Key, Roster, Summary, Sums
+from scheduler.state.progress import (
+    MISSED,
+    OUTSTANDING,
+    ROW_LOST,
+    UNPLANNED,
+    BatchProgress,
+    Key,
+    Roster,
+    Summary,
+    Sums,
+)
 
 log = logging.getLogger(__name__)
 
 RETENTION = 2 * DAY
 OPEN_FOR = HOUR
 """After it is written off, how much longer a batch can still be corrected by a late verdict."""
+MAX_AWAITING_ROWS = 16 << 20
+"""Bytes of the batches that stay open longer, because rows of theirs have not been confirmed."""
+BATCH_OVERHEAD = 2000
 SAVE_SECONDS = 1
 FOREVER = 2**62
 
@@ -134,12 +147,18 @@ class Ledger:
         """Write off the checks that are still outstanding, and close batches that are older still."""
         running = asyncio.get_running_loop().time()
         close_by = min(now, self.ticked_at + 2 * MINUTE)  # only a tick notices that the clock has stepped
-        for key, progress in list(self._open.items()):
+        awaiting_rows = 0
+        for key, progress in sorted(self._open.items(), reverse=True):
             if now > key[0] + patience and not progress.settled:
                 self._write_off(key)
                 # The clock may only have jumped, with the verdicts still on their way.
                 self._hold_open[key] = running + patience / SECOND
             if close_by > key[0] + patience + OPEN_FOR and running >= self._hold_open.get(key, 0):
+                # Rows can wait in a checker for days, and their checks are done once they are written.
+                if ROW_LOST in progress.states and close_by < key[0] + RETENTION:
+                    awaiting_rows += len(progress.states) + BATCH_OVERHEAD
+                    if awaiting_rows <= MAX_AWAITING_ROWS:
+                        continue
                 self._close(key, progress.summary())
 
     def oldest_unfinished(self, now: int) -> dict[str, Unfinished]:

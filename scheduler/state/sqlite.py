@@ -112,7 +112,7 @@ class SqliteDatabase:
         """Return once the work is committed and on disk. Raises Unavailable, with nothing written.
 
         With `in_place`, work for whose log the disk has no room is done without one. A crash in that
-        moment can damage the file, so it is only for work that frees space.
+        moment can damage the file, so it is only for a disk that is full.
         """
         attempt = partial(self._write, work, in_place)
         return await asyncio.get_running_loop().run_in_executor(self._writer, self._run, attempt)

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 MB = 1_000_000
 MIN_RESERVE, MAX_RESERVE = 2 * MB, 256 * MB
 MAX_WARNING = 1000 * MB
+_LAST_FREE = MIN_RESERVE // 2
 _SLACK = 128_000
 """A write takes about the size of its rows as JSON at most, and a few pages in each table."""
 
@@ -40,6 +41,10 @@ class Space(NamedTuple):
     def fits(self, size: int) -> bool:
         return self.room >= size + _SLACK
 
+    def fits_with_reserve(self, size: int) -> bool:
+        """Whether the rows fit if they may take all of the reserve but its last megabyte."""
+        return self.unused + max(0, self.free - _LAST_FREE) >= size + _SLACK
+
     def is_short(self, margin: float) -> bool:
         warning = min(max((self.free + self.size) // 5, MIN_RESERVE), MAX_WARNING)
         return self.room < warning * margin or self.free < self.reserve // 2
@@ -50,9 +55,11 @@ class Disk:
 
     def __init__(self, path: Path, clock: Clock) -> None:
         self._path = path
-        self._clock = clock
+        self.clock = clock
         self._space: Space | None = None
         self._short_since: int | None = None
+        self.least_size = 0
+        """The file is not shrunk below this: half of the most that it has held during this shortage."""
 
     def measure(self, db: Connection) -> Space:
         page, pages, unused, vacuum = (
@@ -68,9 +75,15 @@ class Disk:
         if not space.is_short(1 if self._short_since is None else 1.25):
             self._short_since = None
         elif self._short_since is None:
-            self._short_since = self._clock()
+            self._short_since = self.clock()
             log.warning("%s", self.conditions()[0].cause)
+        self.least_size = 0 if self._short_since is None else max(self.least_size, space.size // 2)
         return space
+
+    @property
+    def full(self) -> bool:
+        """Whether there may be no room for a write-ahead log."""
+        return self._free() < _LAST_FREE
 
     def should_release(self) -> bool:
         """Whether the reserve is short, and a file that cannot shrink has free pages to give to it."""
@@ -99,7 +112,7 @@ class Disk:
 
     def require(self, size: int) -> None:
         """Raises Unavailable if writing this many bytes of rows could take the last of the disk."""
-        if self._free() < MIN_RESERVE // 2 or not (self._space and self._space.fits(size)):
+        if not (self._space and self._space.fits_with_reserve(size)):
             raise Unavailable(f"{self._path.name}: the disk is full, apart from the reserve for alerts")
 
     def conditions(self) -> list[Condition]:

@@ -1,34 +1,42 @@
 """Keeps the reserve free on the disk of a SQLite row store, by deleting early and shrinking the file."""
 
-from common.clock import DAY, floor
+from common.clock import DAY, HOUR, floor
 from scheduler.history.sql.disk import MIN_RESERVE, Disk, Space
 from scheduler.history.sql.pruning import FOREVER, ROWS, drop_history, drop_rows, mark_pruned
 from scheduler.state.base import Connection, Work
 
 _RESERVE_FOR_A_ROW = 100_000
+_SPARED_FOR = HOUR
 _SHRINK_PAGES = 64
 _WORKING_PAGES = 128
 
 
 def make_room(db: Connection, disk: Disk, size: int, convert: Work[bool]) -> bool:
     """Take one step towards room for `size` bytes of rows beside the reserve. Returns whether it took one."""
-    space = disk.measure(db)
+    space, now = disk.measure(db), disk.clock()
     # Few rows at a time on a small disk, for the log to fit in the reserve.
     rows = min(ROWS, space.reserve // _RESERVE_FOR_A_ROW)
-    if space.free < space.reserve:
-        # Something else has taken from the reserve. It may never stop, so only passing rows make way for it.
+
+    def drop_passing(before: int) -> bool:
+        return _convert(db, space, convert) or drop_rows(db, rows, failed=False, before=before)
+
+    # Something else that takes from the reserve may never stop. So it gets only passing rows' space, not
+    # that of the newest, and at most half of the file. The rest goes on serving new rows.
+    if space.free < space.reserve and space.size > disk.least_size:
         if space.can_shrink and space.fits(size):
             db.execute(f"PRAGMA incremental_vacuum({_SHRINK_PAGES})").fetchall()
             return True
         # A file that cannot shrink gathers free pages, which the store then releases.
-        enough = not space.can_shrink and space.unused + space.free >= space.reserve
-        if not enough and (_convert(db, space, convert) or drop_rows(db, rows, failed=False)):
+        enough = not space.can_shrink and (
+            space.unused + space.free >= space.reserve or space.size - space.unused <= disk.least_size
+        )
+        if not enough and drop_passing(now - _SPARED_FOR):
             return True
-    short = size and not space.fits(size)
-    if short and (
-        _convert(db, space, convert) or drop_rows(db, rows, failed=False) or _drop_oldest(db, rows)
-    ):
-        return True
+    if size and not space.fits(size):
+        # Emptying a small file would gain next to nothing, so its rows take from the reserve instead.
+        small = space.size < MIN_RESERVE
+        if drop_passing(now - _SPARED_FOR if small else FOREVER) or (not small and _drop_oldest(db, rows)):
+            return True
     disk.trim_log(db, space)
     return False
 

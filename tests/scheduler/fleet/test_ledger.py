@@ -156,3 +156,18 @@ async def test_accounts_that_cannot_be_saved_still_expire():
     with pytest.raises(Unavailable):
         await ledger.prune(EPOCH + RETENTION + DAY)
     assert await ledger.accounts(0, "region") == []
+
+
+@pytest.mark.parametrize(("room", "expected"), [(10_000, (1, 0, 0)), (10, (0, 1, 0))])
+@virtual
+async def test_a_row_that_waited_for_a_day_still_turns_its_check_to_done(room, expected, monkeypatch):
+    monkeypatch.setattr("scheduler.fleet.ledger.MAX_AWAITING_ROWS", room)
+    ledger = await ledger_of("a")
+    ledger.record([PENDING])
+    for now in (EPOCH + HOUR, EPOCH + DAY):
+        await until((now - EPOCH) / SECOND)
+        ledger.ticked(now, now)
+        ledger.age(now, 15 * MINUTE)
+    assert await counts(ledger) == (0, 1, 0)
+    ledger.confirm([STORED])
+    assert await counts(ledger) == expected

@@ -92,6 +92,40 @@ async def test_history_gives_space_back_on_a_disk_that_something_else_filled(dis
         assert kinds(store) == []
 
 
+async def test_new_rows_reuse_the_file_while_something_else_takes_every_free_byte(disk, clock):
+    with closing(SqliteStore(disk / "rows.db", clock)) as store:
+        for number in range(10):
+            await store.insert(batch(number))
+        size = (disk / "rows.db").stat().st_size
+        for number in range(10, 25):
+            fill(disk)
+            assert await store.insert(batch(number)) == (100, 0)
+        fill(disk)
+        await store.tidy()
+        assert kinds(store) == ["disk"]
+        assert (await store.uptime(["m5"], Window.last(DAY, NOW)))["m5"].total.checks == 25
+    (disk / "filler").unlink()
+    assert (disk / "rows.db").stat().st_size > size * 0.4
+    assert minutes_held(disk, 1) == list(range(25))
+    assert minutes_held(disk, 0)[-3:] == [22, 23, 24]
+
+
+@pytest.mark.parametrize("left", [0, 1_600_000])
+async def test_a_small_history_is_not_emptied_for_a_disk_that_something_else_filled(disk, clock, left):
+    earlier = [row(f"m{n}", status="error" if n % 2 else "success") for n in range(20)]
+    with closing(SqliteStore(disk / "rows.db", clock)) as store:
+        await store.insert(ndjson(earlier))
+    filler = fill(disk)
+    os.truncate(filler, filler.stat().st_size - left)
+    with closing(SqliteStore(disk / "rows.db", clock)) as store:
+        with suppress(Unavailable):
+            await store.insert(ndjson([row("new")]))
+        filler.unlink()
+        held = await store.uptime([each.monitor_id for each in earlier] + ["new"], Window.last(DAY, NOW))
+        assert sum(each.total.checks for each in held.values()) == 20 + bool(left)
+    assert minutes_held(disk, 0) == minutes_held(disk, 1) == [99]
+
+
 def fill_with_whole_rows(folder, log_pages, most=10_000):
     """Write as the first release did, until the disk is full. Returns the rows that were committed."""
     committed = []
