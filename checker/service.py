@@ -68,8 +68,10 @@ class Checker:
         parking.queues = list(consumers.values()) if reporter.queue_is_durable else []
         work = [consumer.run(self.pipeline) for consumer in consumers.values()]
         work += [writer.run() for writer in self._writers]
+        if reporter.feed and parking.queues:
+            reporter.feed.park = parking.park_feed
         if reporter.rows:
-            reporter.rows.park = parking.park
+            reporter.rows.park, reporter.rows.set_aside = parking.park, parking.set_aside
             work.append(parking.run(reporter.rows))
         async with running(reporter.run(), *work):
             async with running(self._beat()):

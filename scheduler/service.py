@@ -88,7 +88,7 @@ class Scheduler:
             gate=gate,
             keeper=keeper,
         )
-        self.dead_letters = DeadLetters(db, self.router, clock)
+        self.dead_letters = DeadLetters(db, self.router, clock, self.fleet)
         self.on_demand = OnDemandChecks(db, self.router, self.fleet, clock)
         self.preflights = Preflights(self.router, self.fleet, history, settings.window, clock)
         self.feed = Feed(

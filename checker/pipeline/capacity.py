@@ -17,6 +17,7 @@ SPARE_DESCRIPTORS = 128
 """Left for the sinks, the queue and the databases. A further quarter of the limit is the server's."""
 SPARE_BYTES = 64 * MIB
 """Left for kept bodies, waiting rows and sleeping checks."""
+MOST_BUFFERED = 512 * MIB
 FEWEST_FOR_MEMORY = 32
 """So few checks take too little memory for a lower cap to help."""
 PROC = Path("/proc/self")
@@ -31,7 +32,10 @@ class Capacity:
         spare = SPARE_DESCRIPTORS + descriptors // 4
         cause = f"the limit of {descriptors} file descriptors; raise it with `ulimit -n`"
         bounds = [((descriptors - spare) // DESCRIPTORS_PER_CHECK, cause)]
+        self.buffer_bytes = MOST_BUFFERED
+        """For all of the process's rows that have nowhere else to wait."""
         for name, limit, used in _memory_limits():
+            self.buffer_bytes = min(self.buffer_bytes, max(SPARE_BYTES // 2, (limit - used) // 4))
             checks = max(FEWEST_FOR_MEMORY, (limit - used - SPARE_BYTES) // BYTES_PER_CHECK)
             bounds.append((checks, f"{name} of {limit // MIB} MiB; raise it"))
         self._checks, self._cause = min(bounds)
