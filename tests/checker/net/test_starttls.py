@@ -173,6 +173,7 @@ def test_a_binary_secret_is_not_shown_in_base64(check, start):
         TcpRequest("127.0.0.1", port, binary_send=b"\xffopen-sesame", binary_expect=b"\2"), timeout=300
     )
     assert row.message.endswith('[redacted]"')
+    assert "sesame" not in row.body
 
 
 @pytest.mark.parametrize("protocol", DIALOGUES)
