@@ -3,7 +3,6 @@
 from base64 import b64encode
 
 from checker.measurement import Measurement, TimedOut
-from common.model.redaction import Redactor
 from common.model.spec import Spec
 
 _QUOTED_CHARACTERS = 200
@@ -21,7 +20,7 @@ class Expected:
         """The error with the start of what came instead, if anything did."""
         if not (reply := measurement.opening):
             return error
-        redactor, text = Redactor(spec, measurement.cookies), reply.decode(errors="replace")
+        redactor, text = measurement.redactor(spec), reply.decode(errors="replace")
         # Redaction would not recognise a secret in base64.
         if self._binary and redactor(text, cut=True) == text:
             return TimedOut(f"{error}; the server sent {_in_base64(reply[:_QUOTED_CHARACTERS])}")
