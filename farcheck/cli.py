@@ -22,6 +22,8 @@ _GROUPS = {
     "transport": "Show or switch the transport of a running scheduler.",
     "dead-letters": "List, replay or purge messages that could not be processed.",
     "notify": "Work with alert channels.",
+    "silence": "Hold the notifications of some monitors for a while.",
+    "maintenance": "Declare maintenance for now, later or the past.",
     "token": "Create, list or revoke the named tokens of a running scheduler.",
 }
 

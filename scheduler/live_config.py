@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from common.clock import Clock
 from scheduler.alerts.service import Alerts
@@ -16,18 +16,24 @@ from scheduler.planning.tick import Ticker
 log = logging.getLogger(__name__)
 
 
+async def _unchanged(config: Config) -> Config:
+    return config
+
+
 class LiveConfig:
     def __init__(
         self, config: Config, ticker: Ticker, regions: RegionHealth, alerts: Alerts, clock: Clock, local: bool
     ) -> None:
         """`local` is true if the checkers run in this process, where a new region gets one by itself."""
-        self.current = self.files = config
+        self.current = self.files = self._combined = config
         self.sets: Mapping[str, AppliedSet] = {}
         self.conflicts: list[Conflict] = []
         """Those in the config in use. Only a start can bring any, since an edit that would is refused."""
         self.changing = asyncio.Lock()
         """Held from `combined` until `use`."""
         self.on_change: Callable[[], None] = lambda: None
+        self.declare: Callable[[Config], Awaitable[Config]] = _unchanged
+        """Adds the declared maintenance to a config."""
         self._invalid = self._refused = ""
         self._edit: Config | None = None
         self._ticker = ticker
@@ -84,17 +90,25 @@ class LiveConfig:
         return [conflict for conflict in combined.conflicts if conflict not in known]
 
     async def use(self, files: Config, sets: Mapping[str, AppliedSet], combined: Combined) -> None:
-        config = combined.config
+        config = await self.declare(combined.config)
         await asyncio.to_thread(self._ticker.configure, config.monitors.values())
         added = sorted(set(config.regions) - set(self.current.regions))
         if added and self._running and not self._local:
             log.warning("new regions: %s. Each needs a checker, and `farcheck provision`", ", ".join(added))
         self.current, self.files, self.sets, self.conflicts = config, files, sets, combined.conflicts
+        self._combined = combined.config
         self._regions.configure(config)
         self._alerts.configure(config)
         self.on_change()
         self._unchecked = self._running  # At a start, the first tick looks for changed monitors.
         self._work.set()
+
+    async def reschedule(self) -> None:
+        """Put a change of the declared maintenance to use. Alerting comes first, since it is quick."""
+        async with self.changing:
+            self.current = config = await self.declare(self._combined)
+            self._alerts.reschedule(config)
+            await asyncio.to_thread(self._ticker.configure, config.monitors.values())
 
     async def _take_up_edit(self) -> None:
         if (files := self._edit) is None:

@@ -28,6 +28,8 @@ from scheduler.gate import always_open
 from scheduler.history.base import History
 from scheduler.history.sql.store import SqlStore, open_store
 from scheduler.history.tinybird import TinybirdHistory
+from scheduler.holds.rechecks import Rechecks
+from scheduler.holds.service import Holds
 from scheduler.housekeeping import Housekeeping
 from scheduler.jobs.history import SplitHistory
 from scheduler.jobs.service import Jobs
@@ -101,8 +103,19 @@ class Scheduler:
         self.jobs = Jobs(db, lambda: self.live_config.current, self.alerts, self.feed.store_rows, clock, gate)
         if isinstance(history, TinybirdHistory):
             self.history = SplitHistory(history, store, self.jobs.__contains__)
+        self.holds = Holds(db, self.live_config, self.alerts, clock, retention_clock)
+        self.rechecks = Rechecks(self.ticker, self.alerts, clock)
         self.starts = Starts(db, clock)
-        watched = (self.ticker, self.live_config, self.sets, self.starts, self.dead_letters, db, store)
+        watched = (
+            self.ticker,
+            self.live_config,
+            self.sets,
+            self.holds,
+            self.starts,
+            self.dead_letters,
+            db,
+            store,
+        )
         sources = [part.conditions for part in watched]
         self.health = Health(sources, self.fleet, self.regions, self.alerts, clock, db.dialect)
         self.status = StatusReader(
@@ -118,6 +131,8 @@ class Scheduler:
         await self.router.start()
         await self.ledger.start(queue_survived=self.settings.transport != "local")
         await self.sets.start()  # First, or alerting would take their monitors for removed.
+        await self.holds.start()
+        self.rechecks.start(self.ledger.ticked_at)
         await self.alerts.start()
         await self.jobs.start()
 
@@ -128,7 +143,9 @@ class Scheduler:
         parts = (self.alerts, self.on_demand, self.preflights, self.dead_letters.parked, self.retention_clock)
         async with (
             running(*(part.run() for part in parts), self.store.maintain(), self.live_config.run()),
-            running(self.sets.run(), self.starts.run(), self.jobs.run()),
+            running(
+                self.sets.run(), self.holds.run(), self.rechecks.run(), self.starts.run(), self.jobs.run()
+            ),
             running(self.tick_loop.run(trigger), self.health.run(), self.housekeeping.run()),
         ):
             with trigger.armed():
@@ -140,6 +157,7 @@ class Scheduler:
         async with asyncio.TaskGroup() as group:
             group.create_task(self.alerts.save_and_close(deadline))
             group.create_task(self._save_ledger(deadline))
+            group.create_task(self.holds.save_and_close(deadline))
             group.create_task(self.jobs.close())
 
     async def _save_ledger(self, deadline: float) -> None:

@@ -13,6 +13,7 @@ from common.clock import HOUR, MINUTE, SECOND, Clock
 from common.errors import Unavailable
 from common.model.results import Verdict
 from common.tasks import running
+from scheduler.alerts.evaluate.hold_index import HoldIndex
 from scheduler.alerts.evaluate.merging import abandon, merge
 from scheduler.alerts.evaluate.tracker import Tracker
 from scheduler.alerts.evaluate.view import AlertView, view
@@ -70,12 +71,19 @@ class Alerts:
         self._journal = journal = Journal(db, self._save_all, lambda: self._mirror.update())
         self._mirror: Mirror = Mirror(journal, self._snapshot, clock, keeper)
         self._dispatcher = Dispatcher(
-            config, lambda name: Notifier(name, journal, clock, ages, public_url, gate), clock()
+            config,
+            lambda name: Notifier(name, journal, clock, ages, public_url, gate, self._is_held),
+            clock(),
         )
         self.notifiers = self._dispatcher.notifiers
         self._fleet_alerts = FleetAlerts(journal.changes, self._dispatcher)
         self._new_tracker = partial(
-            Tracker, journal, self._dispatcher.notify, key=key, is_extra_round=is_extra_round
+            Tracker,
+            journal,
+            self._dispatcher.notify,
+            key=key,
+            is_extra_round=is_extra_round,
+            delivered=self._dispatcher.delivered,
         )
         self._tracker = self._new_tracker(clock(), {})
         self.incident_log = IncidentLog(db, journal, lambda: self._tracker, self._now)
@@ -140,6 +148,21 @@ class Alerts:
         self._dispatcher.configure(config)
         self._configure_tracker({}, now)
 
+    def reschedule(self, config: Config) -> None:
+        """Like `configure`, for a configuration in which only schedules differ."""
+        self._config = config
+        self._tracker.reschedule(config.monitors, self._now())
+
+    def silence(self, silences: HoldIndex) -> None:
+        """Take the complete set of silences."""
+        self._tracker.silences = silences
+        self._tracker.wake_troubled(self._now())
+
+    def take_rechecks(self) -> set[str]:
+        """Return the failing monitors whose hold has ended since the last call. Each needs a check."""
+        taken, self._tracker.rechecks = self._tracker.rechecks, set()
+        return taken
+
     def hear_feed(self) -> None:
         """Note that a checker got through. Call this for every batch of the feed, before `absorb`."""
         now = self._now()
@@ -169,6 +192,8 @@ class Alerts:
             await asyncio.sleep(0)
             now = self._now()
         self._fleet_alerts.route(now)
+        for notifier in self.notifiers.values():
+            notifier.release(self._is_released)
         if abs(now - self._pruned_at) >= HOUR:
             self._prune()
         if self._journal.problem and abs(now - self._retried_at) >= RETRY_DISK_EVERY:
@@ -240,10 +265,31 @@ class Alerts:
     ) -> list[Incident]:
         """List incidents, newest first. `before` is compared with `started_at`."""
         open_now = self._tracker.open_incidents()
-        return await self._journal.incidents(open_now, monitor_ids, open_only, limit, before)
+        found = await self._journal.incidents(open_now, monitor_ids, open_only, limit, before)
+        return [replace(each, retracted=True) if self.is_excused(each) else each for each in found]
+
+    def is_excused(self, incident: Incident) -> bool:
+        """Whether it lies wholly inside maintenance, and so counts as retracted while the window stands."""
+        schedule = (monitor := self._config.monitors.get(incident.monitor_id)) and monitor.schedule
+        return bool(schedule and schedule.excuses(incident.started_at, incident.ended_at or self._clock()))
 
     def channel_health(self) -> dict[str, ChannelHealth]:
         return {name: notifier.health() for name, notifier in self._dispatcher.configured().items()}
+
+    def _is_held(self, monitor_id: str) -> bool:
+        if (monitor := self._config.monitors.get(monitor_id)) is None:
+            return False
+        now, schedule = self._clock(), monitor.schedule
+        return bool(
+            self._tracker.silences.covering(monitor, now) or (schedule and schedule.in_maintenance(now))
+        )
+
+    def _is_released(self, monitor_id: str) -> bool:
+        """Whether its parked alerts may go: its hold is over, and a check has confirmed its incident."""
+        if (tracked := self._tracker.monitors.get(monitor_id)) is None:
+            return self._config.complete
+        record = tracked.state.record
+        return not (record.silenced or record.suspended or record.page_owed or self._is_held(monitor_id))
 
     def _now(self) -> int:
         """Read the clock, and adjust the waits for a clock step, a stall or a silent feed."""
@@ -270,7 +316,8 @@ class Alerts:
 
     def _restart_tracker(self, records: dict[str, Record], now: int) -> None:
         suspected = self._fleet_alerts.suspected() | self._tracker.outliers.suspected()
-        self._tracker = self._new_tracker(now, suspected)
+        silences, self._tracker = self._tracker.silences, self._new_tracker(now, suspected)
+        self._tracker.silences = silences
         self._configure_tracker(records, now)
 
     def _configure_tracker(self, records: dict[str, Record], now: int) -> None:
@@ -291,7 +338,7 @@ class Alerts:
 
     def _snapshot(self) -> Snapshot:
         records = {key: r for key, r in self._records().items() if r.decided_at or r.notices()}
-        outboxes = {name: notifier.outbox.saved() for name, notifier in self.notifiers.items()}
+        outboxes = {name: notifier.outbox.saved(self._is_held) for name, notifier in self.notifiers.items()}
         fleet_alerts, unsaved = self._fleet_alerts.open_alerts(), self._journal.unsaved()
         return Snapshot(self._mirror.saved_at, records, fleet_alerts, outboxes, unsaved)
 

@@ -16,7 +16,7 @@ class Planner:
         active = [m for m in monitors if m.is_checked and m.regions]
         self.entries = entries_of(active, window)
         self.longest_check = max((m.spec.timeout * m.spec.attempts for m in active), default=0)
-        self._schedules = {entry.schedule for entry in self.entries if entry.schedule}
+        self.schedules = {entry.schedule for entry in self.entries if entry.schedule}
         movable: defaultdict[int, list[Entry]] = defaultdict(list)
         for entry in self.entries:
             if entry.schedule and entry.interval > MINUTE:
@@ -53,7 +53,7 @@ class Planner:
 
     def closed(self, at: int) -> set[Schedule]:
         """The schedules that are outside their hours, or in maintenance, at this time."""
-        return {schedule for schedule in self._schedules if schedule.phase(at) != "open"}
+        return {schedule for schedule in self.schedules if schedule.phase(at) != "open"}
 
     def _batches(self, cron_timestamp: int, entries: list[Entry]) -> list[RegionBatch]:
         closed = self.closed(cron_timestamp)

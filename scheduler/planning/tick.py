@@ -177,6 +177,11 @@ class Ticker:
             self._pending &= {entry.id for entry in self.planner.entries if entry.interval > MINUTE}
             await self._record_checked(current)
 
+    async def check_soon(self, monitor_ids: Iterable[str]) -> None:
+        """Give each of these monitors one extra check, as if it had changed."""
+        self._pending.update(monitor_ids)
+        await self.check_changed()
+
     async def run_all_now(self) -> None:
         """Publish one extra check of every monitor whose calendar is open.
 

@@ -33,8 +33,9 @@ class Incident(Struct, frozen=True, rename="camel"):
     reason: str
     findings: tuple[Finding, ...]
     ended_at: int | None = None
-    ending: Literal["recovered", "changed", "paused", "removed"] | None = None
-    """`changed` when it went from degraded to down, or back, and another incident took over."""
+    ending: Literal["recovered", "changed", "paused", "removed", "closed", "maintenance"] | None = None
+    """`changed` when it went from degraded to down, or back, and another incident took over.
+    `closed` when the monitor's service hours ended, and `maintenance` when that began."""
     acknowledged_by: str | None = None
     acknowledged_at: int | None = None
     retracted: bool = False
@@ -154,6 +155,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
     held_by: str | None = None
     recheck_after: int = 0
     """A page that was held goes out only if a check that began after this fails too."""
+    silenced: bool = False
+    suspended: bool = False
+    """Closed hours or maintenance ended its incident, and no round has been decided since."""
+    page_owed: bool = False
+    """One of those two is over. If the monitor still fails, even those who had its alert hear again."""
     refusal: Notice | None = None
     refused_in: dict[str, int] = {}
     """For each region that refuses the check, the first round that it refused."""

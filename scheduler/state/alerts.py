@@ -136,6 +136,8 @@ class SavedOutbox(msgspec.Struct):
     retry: Retry = Retry()
     unsent: set[str] = set()
     groups: dict[str, str] = {}
+    held: set[str] = set()
+    """The monitors whose events are held. Only a mirror has them, for a standby that knows no holds."""
 
 
 class SavedAlerts(NamedTuple):

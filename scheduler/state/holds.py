@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from common.clock import SECOND
 from scheduler.config.intervals import Intervals
 from scheduler.state.base import Connection, Database
 from scheduler.state.faults import decoded
@@ -13,6 +14,9 @@ from scheduler.state.faults import decoded
 HoldKind = Literal["silence", "maintenance"]
 TagHistory = dict[str, Intervals]
 """When each monitor had a tag."""
+
+_CLOCKS_DIFFER_BY = 10 * SECOND
+"""A silence starts when it is made, even if the clock, or the next leader's, is then a little behind."""
 
 PART = "holds"
 MIGRATIONS = [
@@ -39,6 +43,10 @@ class Hold(Struct, frozen=True, rename="camel", kw_only=True):
     created_by: str
     ended_at: int | None = None
     ended_by: str | None = None
+
+    def is_active(self, now: int) -> bool:
+        early = _CLOCKS_DIFFER_BY if self.kind == "silence" else 0
+        return not self.ended_at and self.starts_at - early <= now < self.ends_at
 
 
 class SavedHolds(NamedTuple):

@@ -17,6 +17,7 @@ from scheduler.state.tokens import TokenRepository
 from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
 from scheduler.web.api.fleet import FleetApi
+from scheduler.web.api.holds import HoldsApi
 from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.sets import SetsApi
@@ -36,6 +37,7 @@ from scheduler.web.metrics import Metrics
 from scheduler.web.pages.access import AccessPages
 from scheduler.web.pages.checks import CheckPages
 from scheduler.web.pages.fleet import FleetPages
+from scheduler.web.pages.holds import HoldPages
 from scheduler.web.pages.login import LoginPages
 from scheduler.web.pages.monitors import MonitorPages
 from scheduler.web.pages.rendering import Assets, Renderer
@@ -102,8 +104,10 @@ def _add_dashboard(
     fleet = FleetApi(s.status, s.alerts, s.router, s.fleet, s.dead_letters, s.preflights)
     status = StatusApi(s.live_config, cache, s.alerts, s.clock)
     sets = SetsApi(s.sets)
+    holds = HoldsApi(s.holds, s.live_config, s.clock)
     jobs = JobsApi(s.jobs, s.settings.public_url)
-    add_api(app.router, monitors, checks, fleet, status, access, sets, jobs)
+    add_api(app.router, monitors, checks, fleet, status, access, sets, jobs, holds)
+    app.add_routes(HoldPages(holds, cache, renderer).routes())
     app.add_routes(SetPages(sets, renderer).routes())
     app.add_routes(MonitorPages(monitors, s.health, renderer).routes())
     app.add_routes(CheckPages(checks, cache, s.fleet, renderer).routes())

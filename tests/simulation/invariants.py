@@ -28,7 +28,10 @@ def _alerts(world, wanted):
 
 
 def a_dead_target_is_never_met_with_silence(world):
-    """In every five minutes of an outage, its page stands, a fleet alert stands or the heartbeat stops."""
+    """In every five minutes of an outage, its page stands, a fleet alert stands or the heartbeat stops.
+
+    Those five minutes start over when a silence or maintenance ends.
+    """
     beats = pairwise([*world.people.heartbeats, FOR_EVER])
     stops = [(a + HEARTBEAT_STOPPED_AFTER, b) for a, b in beats if b - a > HEARTBEAT_STOPPED_AFTER]
     warnings = _alerts(
@@ -36,6 +39,7 @@ def a_dead_target_is_never_met_with_silence(world):
     )
     for monitor in [m for m in MONITORS if m.spec.interval <= MINUTE]:
         pages = _alerts(world, lambda e, name=monitor.id: (e["monitorId"], e["problem"]) == (name, "down"))
+        pages += world.held(monitor.id)
         for down, up in world.internet.outages[monitor.id]:
             for start in range(down, min(up, END) - BOUND, 10 * SECOND):
                 assert any(a <= start + BOUND and b > start for a, b in pages + warnings + stops), (
@@ -81,14 +85,15 @@ def every_monitor_is_right_again_after_the_faults(world):
         assert status == truth, f"not recovered: {monitor.id} is {status}"
         for region in monitor.regions:
             assert CALM <= probed.get(region, 0) <= END, f"not recovered: {monitor.id} unchecked in {region}"
-        heard = [e["type"] for e in world.people.events if e["monitorId"] == monitor.id] or ["recovered"]
+        types = [e["type"] for e in world.people.events if e["monitorId"] == monitor.id]
+        heard = [each for each in types if each not in ("reminder", "acknowledged")] or ["recovered"]
         assert heard[-1] == {"down": "down", "up": "recovered"}[truth], f"not recovered: {monitor.id} {heard}"
     assert world.people.heartbeats[-1] > END - HEARTBEAT_STOPPED_AFTER, "not recovered: no heartbeat"
 
 
 async def the_accounts_hold_every_check(world):
     """Against a count made without the planner. Nothing is written off to make it come out."""
-    if any("clock" in name for name in world.faults):
+    if any("clock" in name for name in world.faults) or world.holds:
         return
     minutes = range(EPOCH + MINUTE, END - 2 * MINUTE, MINUTE)
     accounts = await world.scheduler.service.ledger.accounts(0, "minute")

@@ -13,7 +13,7 @@ from checker.measurement import Measurement
 from checker.output.events_api import TryLater
 from common.clock import SECOND
 from common.model.results import Row
-from tests.simulation.processes import current_check
+from tests.simulation.processes import current_check, current_process
 from tests.support.virtual import EPOCH, MemorySink, clock
 
 SERVICES = "http://127.0.0.1:9"
@@ -94,6 +94,7 @@ class People:
         """The status with which each broken channel answers."""
         self.ever_broken = set()
         self.on_request = lambda: None
+        self.on_event = lambda event, sender: None
 
     @contextmanager
     def listening(self):
@@ -110,6 +111,7 @@ class People:
         if channel == "heartbeat":
             self.heartbeats.append(clock())
         else:
-            events = json.loads(request.content)["events"]
-            self.events += [{**event, "channel": channel, "heard": clock()} for event in events]
+            for event in json.loads(request.content)["events"]:
+                self.on_event(event := {**event, "channel": channel, "heard": clock()}, current_process.get())
+                self.events.append(event)
         return httpx.Response(200)

@@ -45,6 +45,7 @@ MONITORS = [
 class World:
     catalogue = FAULTS
     feed_timeout = 30
+    holds = ()
 
     def __init__(self, seed, faults=None):
         self.random = random.Random(seed)
@@ -65,6 +66,10 @@ class World:
         self.violations = []
         self.after_the_faults = {}
         """Each monitor's status, and when its regions last probed it, two of its intervals into the calm."""
+
+    def held(self, monitor_id):
+        """The start and end of each silence and maintenance window of a monitor."""
+        return []
 
     def surroundings(self):
         return self.people.listening()

@@ -12,7 +12,9 @@ WAIT_AFTER_START = 90 * SECOND
 """How long a scheduler that has just started waits for a check before it escalates without one."""
 
 
-def follow_up(state: MonitorState, told: Notice, inputs: Inputs, *, confirmed: bool) -> Transition:
+def follow_up(
+    state: MonitorState, told: Notice, inputs: Inputs, *, confirmed: bool, remind: bool = False
+) -> Transition:
     """Escalate and remind if that is due, and alert the channels that the monitor has gained.
 
     `confirmed` says that a recent check has failed. Only escalation goes on without one, because
@@ -31,7 +33,7 @@ def follow_up(state: MonitorState, told: Notice, inputs: Inputs, *, confirmed: b
     if reached:
         told = replace(told, escalated=reached[-1].after)
     wanted = _channels(monitor, told) if confirmed else reminded
-    if every and told.told_at + every <= now:
+    if (every and told.told_at + every <= now) or (remind and not told.acknowledged_by):
         told, reminded = replace(told, paged_at=told.unanswered_since, told_at=now), wanted
     notifications = []
     if again := [name for name in told.channels if name in reminded]:

@@ -7,10 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from common.model.results import Verdict
+from scheduler.alerts.evaluate.hold_index import HoldIndex
 from scheduler.alerts.evaluate.quorum import DEGRADED, DOWN, UP, Round
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.model import Status
-from scheduler.state.alert_types import Finding, Incident, Notification, Record
+from scheduler.state.alert_types import Finding, Incident, Notice, Notification, Record
 from scheduler.state.timeline import TimelineEntry
 
 
@@ -55,6 +56,11 @@ class Inputs(Struct, frozen=True, gc=False):
     """A region's newest verdict, if it has just arrived and bears on refusals."""
     doubts: Callable[[Round, int], bool]
     """Whether a failing round rests on one region that has not shown that it was well since a time."""
+    silences: HoldIndex = HoldIndex()
+    delivered: Callable[[Notice], bool] = bool
+    """Whether an alert has reached any of its channels."""
+    expected_by: int = 0
+    """When the next verdict is due, if closed hours or maintenance have put it off."""
 
 
 class Transition(Struct, frozen=True, gc=False):

@@ -6,6 +6,7 @@ from common.clock import MINUTE
 from scheduler.alerts.evaluate.follow_ups import follow_up, inherited
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition, latest_findings
 from scheduler.alerts.evaluate.quorum import DOWN, UP
+from scheduler.config.model import Monitor
 from scheduler.state.alert_types import Incident, Notice, Notification
 
 MAX_WAIT_FOR_PARENT = 5 * MINUTE
@@ -13,6 +14,8 @@ MAX_WAIT_FOR_PARENT = 5 * MINUTE
 
 def page(state: MonitorState, inputs: Inputs) -> Transition:
     record, incident, told, now = state.record, state.record.incident, state.record.told, inputs.now
+    if record.suspended:
+        return Transition(state)
     if incident is None:
         ends = told.end("recovered", now, "", latest_findings(state, inputs.reports)) if told else []
         return Transition(
@@ -22,10 +25,17 @@ def page(state: MonitorState, inputs: Inputs) -> Transition:
     held_by = _failed_parent(incident, record.held_by, inputs)
     if held_by != record.held_by or not inputs.reports.is_open(now):
         state = state.with_record(held_by=held_by, recheck_after=now)
-    if held_by or not inputs.reports.is_open(now):
+    if held_by or record.silenced or not inputs.reports.is_open(now):
         return Transition(state)
+    if record.page_owed:
+        if not _has_failed_since_hold(state):
+            return Transition(state)
+        told = told and replace(told, paged_at=now, told_at=now)  # The wait for an answer starts over.
+        state = state.with_record(told=told, page_owed=False)
     if told and told.incident_id == incident.id:
-        return follow_up(state, told, inputs, confirmed=_has_failed_since_hold(state))
+        return follow_up(
+            state, told, inputs, confirmed=_has_failed_since_hold(state), remind=record.page_owed
+        )
     if not _has_failed_since_hold(state):
         return Transition(state)
     if (deadline := _parents_due(incident, record.decided_at, inputs)) > now:
@@ -38,10 +48,18 @@ def _failed_parent(incident: Incident, held_by: str | None, inputs: Inputs) -> s
     for parent, reports in inputs.parents:
         monitor, seen = reports.monitor, parent.latest
         recent = seen.due >= incident.started_at - MAX_WAIT_FOR_PARENT if seen else held_by == monitor.id
-        heard_of = monitor.notify or parent.record.held_by
+        heard_of = parent.record.held_by or _is_heard_of(parent, monitor, inputs)
         if parent.status == "down" and recent and heard_of and reports.is_open(inputs.now):
             return monitor.id
     return None
+
+
+def _is_heard_of(parent: MonitorState, monitor: Monitor, inputs: Inputs) -> bool:
+    """A silenced parent counts only if its alert for this incident reached somebody before the silence."""
+    if not inputs.silences.covering(monitor, inputs.now):
+        return bool(monitor.notify)
+    told, incident = parent.record.told, parent.record.incident
+    return bool(told and incident and told.incident_id == incident.id and inputs.delivered(told))
 
 
 def _has_failed_since_hold(state: MonitorState) -> bool:
@@ -60,7 +78,8 @@ def _parents_due(incident: Incident, decided_at: int, inputs: Inputs) -> int:
         deadline = decided_at + min(longest, MAX_WAIT_FOR_PARENT)
         passed_since = seen and seen.level != DOWN and seen.due >= incident.started_at
         checked_too_late = seen and seen.due + interval > deadline
-        could_hold = reports.is_open(inputs.now) and (reports.monitor.notify or reports.monitor.depends_on)
+        pages = reports.monitor.notify and not inputs.silences.covering(reports.monitor, inputs.now)
+        could_hold = reports.is_open(inputs.now) and (pages or reports.monitor.depends_on)
         if could_hold and not passed_since and not checked_too_late:
             deadlines.append(deadline)
     return max(deadlines)

@@ -18,6 +18,8 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
     latest = votes.newest_decided()
     state = replace(state, latest=latest, expires=votes.expiry(latest) if latest else state.expires)
     rule = replace(monitor.alert, recoveries=1) if record.outdated else monitor.alert
+    if record.suspended:  # It was failing before checks stopped, so one round says whether it still is.
+        rule = replace(rule, failures=1)
     incidents: list[Incident] = []
     entries: list[TimelineEntry] = []
     change = shift(votes.rounds, state.level, record.settled, rule, monitor.spec.interval)
@@ -25,6 +27,8 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
         state = replace(state, doubted_since=since)
     if since:
         return Transition(state, due=(inputs.now + LOOK_EVERY,))
+    if record.suspended and latest and latest.cron > record.settled:
+        state = state.with_record(suspended=False, page_owed=latest.level != UP)
     if change:
         level, began = change
         if old := record.incident:
@@ -45,7 +49,7 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
             entries.append(entry)
         told = record.told and replace(record.told, reason=fresh.reason)
         state = state.with_record(incident=incidents[0], told=told, outdated=False)
-    state = _with_status(state, change.began if change else latest, inputs.now)
+    state = _with_status(state, change.began if change else latest, inputs)
     return Transition(state, incidents=incidents, due=(state.expires,), entries=entries)
 
 
@@ -57,8 +61,10 @@ def _doubted_since(state: MonitorState, change: Shift | None, inputs: Inputs) ->
     return since if inputs.now < since + LONGEST_WAIT and inputs.doubts(state.latest, since) else 0
 
 
-def _with_status(state: MonitorState, began: Round | None, now: int) -> MonitorState:
-    if state.expires <= now:
+def _with_status(state: MonitorState, began: Round | None, inputs: Inputs) -> MonitorState:
+    if state.status == "up" and state.expires <= inputs.now < inputs.expected_by:
+        state = replace(state, expires=inputs.expected_by)
+    if state.expires <= inputs.now:
         return state if state.status == "unknown" else replace(state, status="unknown", since=state.expires)
     if incident := state.record.incident:
         return replace(state, status=incident.status, since=incident.started_at)

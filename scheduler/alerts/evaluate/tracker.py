@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from common.clock import MINUTE, SECOND, floor
 from common.model.results import Verdict
 from scheduler.alerts.evaluate import follow_ups, transitions
+from scheduler.alerts.evaluate.hold_index import HoldIndex
+from scheduler.alerts.evaluate.holds import awaits_check, is_excused
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
 from scheduler.alerts.evaluate.observations import is_news
 from scheduler.alerts.evaluate.on_demand import count_round
@@ -21,7 +23,7 @@ from scheduler.alerts.evaluate.unchecked import Coverage
 from scheduler.alerts.journal import Journal
 from scheduler.conditions import Condition
 from scheduler.config.model import Monitor
-from scheduler.state.alert_types import Event, Incident, Record
+from scheduler.state.alert_types import Event, Incident, Notice, Record
 from scheduler.state.timeline import TimelineEntry
 
 _BLANK = Record()
@@ -35,6 +37,7 @@ class Tracked(Struct):
     """Only `Tracker._apply` replaces it."""
     wake: int = 0
     """When it is next advanced without a verdict."""
+    rechecking: bool = False
 
 
 class Tracker:
@@ -46,12 +49,17 @@ class Tracker:
         suspected: Mapping[str, int],
         key: str = "",
         is_extra_round: Callable[[int], bool] = lambda cron: False,
+        delivered: Callable[[Notice], bool] = bool,
     ) -> None:
         self.monitors: dict[str, Tracked] = {}
         self.outliers = Outliers(suspected, started)
         self.unchecked: dict[str, tuple[Monitor, int]] = {}
         self.heard_until: int | None = None
         """Set while the feed is silent. No round closes after this time, as no vote could have arrived."""
+        self.silences = HoldIndex()
+        self.rechecks: set[str] = set()
+        """The failing monitors whose hold has ended. Whoever has them checked takes them out."""
+        self._delivered = delivered
         self._journal = journal
         self._notify = notify
         self._key = key
@@ -127,6 +135,18 @@ class Tracker:
         self._apply(tracked, transitions.replace_record(tracked.state, record, tracked.reports, now), now)
         self._recount(tracked, now)
 
+    def reschedule(self, monitors: Mapping[str, Monitor], now: int) -> None:
+        """Take the same monitors with other schedules, which is far quicker than `configure`."""
+        for key, tracked in self.monitors.items():
+            tracked.reports.monitor = monitors[key]
+        self.wake_troubled(now)
+
+    def wake_troubled(self, now: int) -> None:
+        """Have the next sweep advance the monitors that a change of holds could affect."""
+        for tracked in self.monitors.values():
+            if tracked.state.record.incident or tracked.state.record.suspended or tracked.coverage.overdue:
+                self._wake_at(tracked, now)
+
     def absorb(self, verdicts: Sequence[Verdict], now: int) -> tuple[list[Verdict], int]:
         """Count verdicts. Returns the votes against their monitor's status, and how long they can matter."""
         pending: list[Verdict] = []
@@ -144,6 +164,9 @@ class Tracker:
                 if verdict.outcome == "missed":
                     window.missed_at = now
                     continue
+            elif level != UP and reports.monitor.schedule and is_excused(verdict, reports.monitor, now):
+                tracked.coverage.renew(now)
+                continue
             elif votes := window.find(cron) or self._begin(tracked, verdict, now):
                 current = state.level if record.incident else UP  # spares most verdicts a call
                 if level != current and not region.suspected_until:
@@ -254,15 +277,38 @@ class Tracker:
     def _run_rules(self, tracked: Tracked, now: int, verdict: Verdict | None) -> None:
         found = map(self.monitors.get, tracked.reports.monitor.depends_on)
         parents = [(parent.state, parent.reports) for parent in found if parent]
-        heard_until, doubts = self.heard_until or now, self.outliers.doubts
-        inputs = Inputs(tracked.reports, parents, now, self._started, heard_until, verdict, doubts)
+        inputs = Inputs(
+            tracked.reports,
+            parents,
+            now,
+            self._started,
+            self.heard_until or now,
+            verdict,
+            self.outliers.doubts,
+            self.silences,
+            self._delivered,
+            self._expected_by(tracked, now),
+        )
         self._apply(tracked, transitions.advance(tracked.state, inputs), now)
+
+    def _expected_by(self, tracked: Tracked, now: int) -> int:
+        reports, state = tracked.reports, tracked.state
+        if state.status != "up" or not reports.monitor.schedule:
+            return 0
+        expires = reports.votes.expiry(state.latest) if state.latest else state.expires
+        return tracked.coverage.put_off_until(reports.monitor, reports.votes.lifetime, expires, now)
 
     def _apply(self, tracked: Tracked, transition: Transition, now: int) -> None:
         """Make a transition take effect."""
         monitor, window, coverage = tracked.reports.monitor, tracked.reports.votes, tracked.coverage
         self._publish(monitor.id, tracked.state, transition)
         tracked.state = transition.state
+        was_rechecking, tracked.rechecking = (
+            tracked.rechecking,
+            awaits_check(tracked.state, tracked.reports, now),
+        )
+        if tracked.rechecking and not was_rechecking:
+            self.rechecks.add(monitor.id)
         coverage.renew(now if tracked.state.record.refusal else window.last_conclusive())
         for at in (*transition.due, coverage.check(monitor, window.lifetime, now)):
             if at > now:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from common.clock import MINUTE
+from scheduler.alerts.evaluate.holds import silence, suspend
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
 from scheduler.alerts.evaluate.observations import observe
 from scheduler.alerts.evaluate.paging import page
@@ -18,7 +19,7 @@ from scheduler.state.timeline import TimelineEntry
 MAX_AHEAD = 2 * MINUTE
 """A round further ahead than this was planned by a wrong clock, and would outrank every real one."""
 
-RULES = (decide_status, observe, judge_refusals, page, warn)
+RULES = (decide_status, observe, suspend, silence, judge_refusals, page, warn)
 """Each takes the state that the one before it returned."""
 
 

@@ -39,6 +39,14 @@ class Coverage:
         self.overdue = deadline <= now
         return floor(now, MINUTE) + MINUTE if self.overdue and schedule else deadline
 
+    def put_off_until(self, monitor: Monitor, lifetime: int, expired: int, now: int) -> int:
+        """Return when a verdict is due, if the schedule explains why the last one has expired. Else zero."""
+        since, until = floor(expired - lifetime, MINUTE), floor(now, MINUTE) + MINUTE
+        if expired > now or not (monitor.schedule and any(monitor.schedule.excluded(since, until))):
+            return 0
+        deadline = self.check(monitor, lifetime, now)
+        return 0 if self.overdue else deadline
+
     def _calendar_deadline(self, schedule: Schedule, interval: int, allowed: int, now: int) -> int:
         """Return when a verdict is overdue, given that a check may move within its interval."""
         if all(_is_open(schedule, at) for at in _minutes(self._start, self._start + allowed)):

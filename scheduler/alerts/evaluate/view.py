@@ -46,6 +46,8 @@ def _why_unknown(state: MonitorState, reports: Reports, now: int) -> str:
     monitor, votes = reports.monitor, reports.votes
     if monitor.schedule and (phase := monitor.schedule.phase(now)) != "open":
         return "in maintenance" if phase == "maintenance" else "outside its service hours"
+    if state.record.suspended:
+        return "it was failing when checks stopped, and has not been checked since"
     if state.latest and state.expires > now:
         return f"failing, but not yet for {monitor.alert.failures} rounds in a row"
     if votes.rounds:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -43,6 +44,7 @@ class Notifier:
         retention_clock: Clock,
         public_url: str,
         gate: LeaderGate,
+        is_held: Callable[[str], bool],
     ) -> None:
         self.outbox = Outbox(name, journal.changes)
         self._deliveries = DeliveryLog(name, journal, clock)
@@ -52,6 +54,7 @@ class Notifier:
         self._retention_clock = retention_clock
         self._public_url = public_url
         self._gate = gate
+        self._is_held = is_held
         self._channel: Channel | None = None
         """None if the channel has not been in the configuration since the start. Its queue then waits."""
         self._retry = Retry()
@@ -93,6 +96,11 @@ class Notifier:
         if len(self.outbox) > MAX_QUEUED:
             self._drop(self.outbox.first(MAX_QUEUED // 100), f"more than {MAX_QUEUED:,} were waiting")
         self._work.set()
+
+    def release(self, may_go: Callable[[str], bool]) -> None:
+        """Send the events that were parked for these monitors' holds."""
+        if self.outbox.release(may_go, self._retention_clock()):
+            self._work.set()
 
     def stop_waiting(self) -> None:
         now = self._clock()
@@ -157,6 +165,8 @@ class Notifier:
         queued = self.outbox.first(fitting(queued.values()))
         await self._journal.commit()
         await self._gate()
+        if self.outbox.park(queued, self._is_held):  # Nothing may be awaited between this and the send.
+            return
         groups = self.outbox.groups
         batch = next_batch(queued, groups) if limits.keyed else EventBatch(queued, [*queued.values()])
         try:

@@ -1,8 +1,10 @@
 """One channel's queue of events. It lives in memory, and the journal keeps a copy on disk."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from itertools import islice, takewhile
 
+from scheduler.alerts.notify.parking import Parking
 from scheduler.state.alert_types import Event
 from scheduler.state.alerts import AlertChanges, SavedOutbox
 
@@ -16,8 +18,9 @@ class Outbox:
         self._changes = changes
         self._queue: OrderedDict[int, tuple[Event, int]] = OrderedDict()
         """Each event, and when it was queued by the retention clock."""
+        self._parking = Parking()
         self._waiting: set[str] = set()
-        """Incidents whose alert is in the queue."""
+        """Incidents whose alert is in the queue, or parked."""
         self.unsent: set[str] = set()
         """Incidents whose alert was dropped, and whose end must therefore not be announced."""
         self.groups: dict[str, str] = {}
@@ -36,15 +39,50 @@ class Outbox:
         self._waiting |= {event.incident_id for event in saved.events.values() if event.opens}
         self.unsent |= saved.unsent
         self.groups |= saved.groups
+        self.park(saved.events, saved.held.__contains__)
 
-    def saved(self) -> SavedOutbox:
-        return SavedOutbox(self.first(len(self)), unsent=self.unsent, groups=self.groups)
+    def saved(self, is_held: Callable[[str], bool] = lambda monitor_id: False) -> SavedOutbox:
+        events = self.first(len(self))
+        held = {
+            *self._parking.events,
+            *filter(is_held, {event.monitor_id or "" for event in events.values()}),
+        }
+        events = dict(sorted((events | self._parking.all()).items()))
+        return SavedOutbox(events, unsent=self.unsent, groups=self.groups, held=held)
 
     def add(self, seq: int, event: Event, now: int) -> None:
         self._queue[seq] = event, now
         if event.opens:
             self._waiting.add(event.incident_id)
         self._changes.save_event(self._channel, seq, event)
+        self.park({seq: event}, lambda monitor_id: False)
+
+    def park(self, events: Queued, is_held: Callable[[str], bool]) -> bool:
+        """Take out those that a silence or maintenance holds. True if that changed any."""
+        changed = False
+        for seq, event in events.items():
+            if not (key := event.monitor_id) or not (key in self._parking.events or is_held(key)):
+                continue
+            to_send, parked, obsolete = self._parking.sort(key, seq, event)
+            for old_seq, old in obsolete.items():
+                self._waiting.discard(old.incident_id)
+                self._changes.save_event(self._channel, old_seq, None)
+            if to_send is not event:
+                changed = True
+                self._changes.save_event(self._channel, seq, to_send or parked)
+                if to_send:
+                    self._queue[seq] = to_send, self._queue[seq][1]
+                else:
+                    self._queue.pop(seq, None)
+        return changed
+
+    def release(self, may_go: Callable[[str], bool], now: int) -> bool:
+        """Put parked events back at the head of the queue. True if there were any."""
+        released = self._parking.release(may_go)
+        for seq, event in reversed(released.items()):
+            self._queue[seq] = event, now
+            self._queue.move_to_end(seq, last=False)
+        return bool(released)
 
     def first(self, count: int) -> Queued:
         return {seq: event for seq, (event, _) in islice(self._queue.items(), count)}
@@ -67,6 +105,8 @@ class Outbox:
 
     def save_all(self) -> None:
         for seq, (event, _) in self._queue.items():
+            self._changes.save_event(self._channel, seq, event)
+        for seq, event in self._parking.all().items():
             self._changes.save_event(self._channel, seq, event)
         for incident_id in self.unsent:
             self._changes.save_unsent(self._channel, incident_id, unsent=True)

@@ -10,6 +10,7 @@ from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
 from scheduler.web.api.endpoint import ApiEndpoint
 from scheduler.web.api.fleet import FleetApi
+from scheduler.web.api.holds import HoldsApi
 from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.openapi import document
@@ -26,6 +27,7 @@ def add_api(
     access: AccessApi,
     sets: SetsApi,
     jobs: JobsApi,
+    holds: HoldsApi,
 ) -> None:
     @cache
     def describe() -> Json:
@@ -57,6 +59,7 @@ def add_api(
         ApiEndpoint("POST", "/api/preflights", "operator", fleet.start_preflight),
         ApiEndpoint("GET", "/api/preflights/{id}", "viewer", fleet.get_preflight),
         *sets.endpoints(),
+        *holds.endpoints(),
         ApiEndpoint("GET", "/api/tokens", "admin", access.list_tokens),
         ApiEndpoint("POST", "/api/tokens", "admin", access.create_token),
         ApiEndpoint("DELETE", "/api/tokens/{id}", "admin", access.revoke_token),

@@ -135,7 +135,7 @@ on("click", "[data-copy]", copy);
 on("click", "[data-theme-switch]", switchTheme);
 on("click", "[data-toggle-all]", toggleAll);
 on("click", "[data-confirm]", (button, event) => confirm(button.dataset.confirm) || event.preventDefault());
-on("input", "input[list]", suggestMonitors);
+on("input", "input[list]:not([name=tag])", suggestMonitors);
 on("pointerover", "[data-words]", describeBar);
 on("keydown", "body", (_, event) => {
   const search = document.querySelector("[type=search]");

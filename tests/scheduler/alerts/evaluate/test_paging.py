@@ -124,7 +124,7 @@ async def test_no_reminder_goes_out_in_maintenance(fleet):
     await fleet.rounds("xxx", *["   "] * 9)
     assert (fleet.heard(), fleet.alerts.state("api").reason) == (["api down"], "in maintenance")
     await fleet.rounds("xxx")
-    assert fleet.heard() == ["api down", "api reminder"]
+    assert fleet.heard() == ["api down", "api down"]
 
 
 @pytest.mark.parametrize(("monitors", "ending"), [([], "removed"), ([monitor(active=False)], "paused")])

@@ -1,0 +1,1 @@
+"""Holds are silences and declared maintenance windows."""

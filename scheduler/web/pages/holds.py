@@ -1,0 +1,93 @@
+"""The page of silences and maintenance."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from aiohttp import web
+
+from common.errors import BadInput
+from scheduler.web.api.endpoint import convert, read_query
+from scheduler.web.api.holds import HoldQuery, HoldsApi, MaintenanceRequest
+from scheduler.web.auth.middleware import read_form
+from scheduler.web.auth.roles import CALLER, route
+from scheduler.web.pages.login import see_other
+from scheduler.web.pages.rendering import Renderer
+from scheduler.web.status_cache import StatusCache
+
+PAGE_SIZE = 25
+SUGGESTIONS = 100
+
+
+@dataclass
+class HoldPages:
+    api: HoldsApi
+    cache: StatusCache
+    renderer: Renderer
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            route("GET", "/silences", "viewer", self._show),
+            route("POST", "/silences", "operator", self._add),
+            route("POST", "/silences/{id}/end", "operator", self._end),
+            route("POST", "/maintenance/{id}/end", "operator", self._end),
+            route("POST", "/maintenance/{id}/cancel", "operator", self._end),
+        ]
+
+    async def _show(self, request: web.Request) -> web.Response:
+        """The query may fill in the form, as from a monitor's page."""
+        fields = dict(request.query)
+        return await self._page(request, {"covers": "tag" if "tag" in fields else "monitor", **fields})
+
+    async def _page(self, request: web.Request, fields: dict[str, str], problem: str = "") -> web.Response:
+        query = HoldQuery(all=True, page=read_query(request, HoldQuery).page, limit=PAGE_SIZE)
+        index, store = (await self.cache.snapshot()).index, self.api.holds.store
+        made = store.holds.get(request.query.get("made", ""))
+        return await self.renderer.page(
+            request,
+            "silences.html",
+            400 if problem else 200,
+            listed=self.api.listed(list(store.holds.values()), query),
+            made=made and self.api.view(made),
+            store_problem=store.problem,
+            monitors=[entry.monitor for entry in index.entries[:SUGGESTIONS]],
+            monitor_count=len(index.entries),
+            tags=index.tags[:SUGGESTIONS],
+            fields=fields,
+            problem=problem,
+        )
+
+    async def _add(self, request: web.Request) -> web.Response:
+        fields = {name: values[-1].strip() for name, values in (await read_form(request)).items()}
+        add = self.api.add_maintenance if fields.get("kind") == "maintenance" else self.api.add_silence
+        try:
+            made = await add(_request(fields), request[CALLER])
+        except BadInput as error:
+            return await self._page(request, fields, str(error))
+        return _back(fields.get("back", ""), f"/silences?made={made.id}")
+
+    async def _end(self, request: web.Request) -> web.Response:
+        form, api = await read_form(request), self.api
+        end = api.end_silence if request.path.startswith("/silences") else api.end_maintenance
+        if request.path.endswith("/cancel"):
+            end = api.cancel_maintenance
+        await end(request.match_info["id"], request[CALLER])
+        return _back(form.get("back", [""])[0], "/silences")
+
+
+def _request(fields: dict[str, str]) -> MaintenanceRequest:
+    covers, duration = fields.get("covers", "monitor"), fields.get("for", "")
+    if covers != "all" and not fields.get(covers):
+        raise BadInput("name the tag" if covers == "tag" else "name the monitor")
+    body = {
+        "monitors": [fields["monitor"]] if covers == "monitor" else [],
+        "tags": [fields["tag"]] if covers == "tag" else [],
+        "all": covers == "all",
+        "for": fields.get("otherFor", "") if duration == "other" else duration,
+        "from": fields.get("from") or "now",
+        **{name: fields.get(name, "") for name in ("reason", "zone", "key")},
+    }
+    return convert(body, MaintenanceRequest, "form")
+
+
+def _back(monitor_id: str, otherwise: str) -> web.Response:
+    return see_other(f"/monitors/{quote(monitor_id, safe='')}" if monitor_id else otherwise)
