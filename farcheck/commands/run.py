@@ -73,13 +73,13 @@ def _selected(monitors: Mapping[str, Monitor], options: RunOptions) -> list[Spec
         raise BadInput(f"{named[0]!r} is a heartbeat monitor, so there is nothing to run: {_JOBS_CALL}")
     if jobs:
         say(f"note: skipped {counted(len(jobs), 'heartbeat monitor')}: {_JOBS_CALL}", aside=True)
-    if jobs == ids:
-        raise BadInput(f"{options.file} has nothing else to run")
     return [monitor.spec for key, monitor in monitors.items() if key in ids and key not in jobs]
 
 
 async def run(options: RunOptions) -> int:
     specs = _selected(load_monitors(options.file).monitors, options)
+    if not specs:
+        return 0
     results: dict[str, Result] = {}
     with progress("Checking") as advance:
 

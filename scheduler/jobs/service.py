@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 STALL = 5 * SECOND
 """A longer time between two readings of the clock is one in which calls may have failed."""
 SAVE_CLOCK_EVERY = 5 * SECOND
+RETRY_ROWS_SECONDS = 5
 MAX_WAITING = 8
 """How many calls of a job that is past its rate limit may wait for their commit."""
 _SLICE = 250
@@ -229,6 +230,7 @@ class Jobs:
                 await self._journal.pass_on_rows()
             except Unavailable as error:
                 log.warning("cannot store the rows of jobs yet: %s", error)
+                await asyncio.sleep(RETRY_ROWS_SECONDS)
 
     async def _save_if_due(self) -> None:
         if self._repairs != self._db.repairs:  # The repaired database may lack what memory has.
