@@ -20,6 +20,7 @@ from common.words import counted
 from farcheck.monitors import load_monitors
 from farcheck.options.checks import RunOptions
 from farcheck.output import outcome_line, print_json, progress, say
+from farcheck.waterfall import print_steps
 from scheduler.config.model import Monitor
 from scheduler.config.problems import suggest
 
@@ -98,6 +99,8 @@ async def run(options: RunOptions) -> int:
             outcome, row, problem = result.outcome, result.row, result.problem
             latency, message = (row.latency_us, row.message) if row else (None, problem)
             click.echo(outcome_line(outcome, spec.id, latency, message))
+            if row:
+                print_steps(row)
         words = {"success": "up", "error": "down"}
         counts = ", ".join(
             f"{count:,} {words.get(outcome, outcome)}" for outcome, count in outcomes.most_common()
