@@ -10,7 +10,7 @@ from pathlib import Path
 
 PARTS = [
     *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "checker_api", "transports"),
-    *("scheduling", "alerts", "config", "commands", "history", "dashboard", "scrape", "waiting"),
+    *("scheduling", "alerts", "config", "commands", "history", "dashboard", "scrape", "waiting", "jobs"),
 ]
 RESULTS = Path("build/bench")
 

@@ -21,9 +21,14 @@ def preflight(options: PreflightOptions) -> int:
     if unknown := set(options.regions) - set(config.regions):
         raise BadInput(f"{options.file} has no active monitor in {min(unknown)!r}")
     if not config.regions:
-        only_jobs = any(monitor.active for monitor in config.monitors.values())
-        but = " but heartbeat monitors, which need no checker and no queue" if only_jobs else ""
-        raise BadInput(f"{options.file} has no active monitor{but}")
+        if not any(monitor.active for monitor in config.monitors.values()):
+            raise BadInput(f"{options.file} has no active monitor")
+        say(
+            f"Nothing to test: {options.file} has only heartbeat monitors, which need no checker.", aside=True
+        )
+        if options.as_json:
+            print_json([{"passed": True, "topics": {}, "failures": []}])
+        return 0
     client = Client(options)
     measured = {r["region"]: r["account"]["meanLatency"] for r in client.call("GET", "/fleet")["regions"]}
     needs = estimate(config.monitors.values(), options.spread_window)

@@ -191,7 +191,8 @@ class MonitorReader:
     ) -> MonitorRequest | None:
         for key in self._request_keys:
             if key != struct.file_key and key in monitor.node:
-                monitor.problem(key, f"belongs to another kind of monitor; this one takes {struct.file_key}")
+                fix = f"set `kind: {key}`" if key in KINDS else f"this one takes {struct.file_key}"
+                monitor.problem(key, f"belongs to another kind of monitor; {fix}")
         if struct.file_key in keys_of(struct):
             return read_fields(monitor, struct)
         section = monitor.mapping(struct.file_key)

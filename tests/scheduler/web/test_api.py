@@ -182,6 +182,9 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
         "/api/sets/{id}/undo": None,
     }
     first = await site.api.put("/sets/team", json={"content": {"channels": {"first": hook}}})
+    job = {"spec": {"id": "job", "request": {"kind": "heartbeat", "token": "t" * 16, "every": 60_000}}}
+    await site.api.put("/sets/jobs", json={"content": {"monitors": {"job": {**job, "name": "job"}}}})
+    await site.visitor.get(f"/heartbeat/{'t' * 16}")
     assert first.is_success, first.text
     ids, called = {"monitors": "shop", "sets": "team"}, set()
 
@@ -195,7 +198,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
             if method == "delete" or path.endswith("/events"):
                 continue
             kind, body = path.split("/")[2], None if method == "get" else bodies.get(path, {"all": True})
-            url = path.removeprefix("/api").format(id=ids.get(kind))
+            url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else ids.get(kind))
             answer = (await site.api.request(method, f"{url}?from=0&to={2**42}", json=body)).json()
             check(answer, operation["responses"]["200"])
             if body:
