@@ -251,7 +251,9 @@ def _add_hour(db, times, latencies):
         block[name] = samples.encode_durations(np.where(failed, np.nan, latencies * share // 100))
     hour = floor(int(times[0]), HOUR)
     tallies = zip(block, failed.sum((1, 2)).tolist(), degraded.sum((1, 2)).tolist(), strict=True)
-    writes.add_hours(db, [(f"m{n}", hour, b.size, f, d, b.tobytes()) for n, (b, f, d) in enumerate(tallies)])
+    writes.add_hours(
+        db, [(f"m{n}", hour, b.size, f, d, 0, b.tobytes()) for n, (b, f, d) in enumerate(tallies)]
+    )
 
 
 def _add_rows(db, templates, at, region, latencies):

@@ -51,6 +51,12 @@ class Tally(Struct, rename="camel", kw_only=True, gc=False):
     checks: int = 0
     failed: int = 0
     degraded: int = 0
+    retried: int = 0
+    """The checks that did not fail, but needed more than one attempt."""
+
+    def tally(self) -> "Tally":
+        """These counts, without what a subclass adds."""
+        return Tally(checks=self.checks, failed=self.failed, degraded=self.degraded, retried=self.retried)
 
 
 class Percentiles(Struct, gc=False):
@@ -93,6 +99,7 @@ class Uptime(Struct):
             checks=sum(bar.checks for bar in bars),
             failed=sum(bar.failed for bar in bars),
             degraded=sum(bar.degraded for bar in bars),
+            retried=sum(bar.retried for bar in bars),
         )
         return cls(total, bars)
 

@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import httpx
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from common.clock import MINUTE, Clock
 from common.errors import BadInput, Unavailable
@@ -47,7 +48,8 @@ _ID_LIST_BYTES = 7000
 """Keeps a query under 8 KiB."""
 
 _TALLY = """count() AS checks, countIf(requestStatus = 'error') AS failed,
-    countIf(requestStatus = 'degraded') AS degraded"""
+    countIf(requestStatus = 'degraded') AS degraded,
+    countIf(requestStatus != 'error' AND attempts > 1) AS retried"""
 _HINTS = {
     401: "; check the read token",
     403: "; check the read token",
@@ -70,9 +72,7 @@ class _Group(Tally, kw_only=True):
     def stats(self, *, phases: bool = True) -> Stats:
         latency, *rest = (Percentiles(*map(bin_middle, codes)) if codes else None for codes in self.codes)
         found = {name: phase for name, phase in zip(PHASES, rest, strict=False) if phase and phases}
-        return Stats(
-            checks=self.checks, failed=self.failed, degraded=self.degraded, latency=latency, phases=found
-        )
+        return Stats(**asdict(self.tally()), latency=latency, phases=found)
 
 
 class _Reply(Struct, Generic[T]):
@@ -167,8 +167,7 @@ class TinybirdHistory:
             GROUP BY monitor, step""",
             _Reply[_Group],
         ):
-            bar = Tally(checks=group.checks, failed=group.failed, degraded=group.degraded)
-            bars[group.monitor][group.step - 1] = bar
+            bars[group.monitor][group.step - 1] = group.tally()
         return [Uptime.of(each) for each in bars.values()]
 
     async def _query(self, sql: str, reply: type[_Reply[T]]) -> list[T]:

@@ -27,6 +27,7 @@ class Sqlite:
     row_id = "rowid"
     blob = "BLOB"
     samples_in_hex = "group_concat(hex(sample), '')"
+    contains = "(instr({}, ?) > 0)"
     _SETTINGS = (
         # A batch's pages, and the journal of each statement in it, stay in memory until the commit.
         "cache_size = -16000",
@@ -88,6 +89,7 @@ class Postgres:
     row_id = "ctid"
     blob = "BYTEA"
     samples_in_hex = "encode(string_agg(sample, ''), 'hex')"
+    contains = "(position(? IN {}) > 0)"
 
     def __init__(self) -> None:
         self._columns: dict[str, list[str]] = {}

@@ -23,11 +23,11 @@ from scheduler.history.base import (
 )
 from scheduler.history.intake import ParsedRows
 from scheduler.history.sql.dialects import dialect
-from scheduler.history.sql.samples import BIN, MEASURES, SAMPLE, Array, Counts, summarise, unpack
+from scheduler.history.sql.samples import BIN, MEASURES, SAMPLE, STATUS, Array, Counts, summarise, unpack
 from scheduler.state.base import Connection
 
 ROW_COLUMNS = ", ".join(Row.__struct_encode_fields__)
-TALLY = "count(*), sum(failed), sum(degraded)"
+TALLY = "count(*), sum(failed), sum(degraded), sum(retried)"
 REPORT_MONITORS = 500
 REPORT_MILLISECONDS = 80
 """A page of a report ends at either limit, since one monitor may hold a thousand times another's history."""
@@ -35,6 +35,7 @@ REPORT_MILLISECONDS = 80
 _BATCH_MONITORS = 25
 _BATCH_BYTES = 250_000
 """Small histories are read and summed together, since each query and call of numpy has a fixed cost."""
+_ROUNDS_AT_ONCE = 50 * DAY
 _HEADLINE = ("status", "latency")
 
 Block = tuple[str, int, bytes]
@@ -47,6 +48,17 @@ class _Stored(NamedTuple):
     days: list[tuple[Any, ...]]
     """Each day's start, then a histogram for each measure."""
     blocks: list[tuple[int, bytes]]
+
+
+class Rounds(NamedTuple):
+    """Parallel arrays, oldest first: each round's cronTimestamp, and how many regions ran and failed it."""
+
+    cron: Array
+    heard: Array
+    failed: Array
+
+
+NO_ROUNDS = Rounds(*np.empty((3, 0), np.int64))
 
 
 def region_numbers(db: Connection) -> dict[str, int]:
@@ -94,13 +106,25 @@ def uptime(db: Connection, monitors: Sequence[str], window: Window) -> dict[str,
 def report(db: Connection, after: str, window: Window, by_region: bool, clock: Clock) -> ReportPage:
     """Return the page of monitors that follows `after`. `window` has one step."""
     until, numbers = clock() + REPORT_MILLISECONDS, region_numbers(db)
-    monitors = _monitors_after(db, after, REPORT_MONITORS + 1)
+    monitors = monitors_after(db, after, REPORT_MONITORS + 1)
     lines: list[ReportLine] = []
     for batch in _batches(db, monitors[:REPORT_MONITORS], window):
         lines += _report_lines(db, batch, window, numbers if by_region else None)
         if batch[-1] != monitors[-1] and clock() >= until:
             return ReportPage(lines, batch[-1])
     return ReportPage(lines, monitors[-2] if len(monitors) > REPORT_MONITORS else None)
+
+
+def rounds(db: Connection, monitor: str, start: int, end: int) -> Rounds:
+    parts = [NO_ROUNDS]
+    for first in range(floor(start, HOUR), end, _ROUNDS_AT_ONCE):
+        span = (db, [monitor], first, min(first + _ROUNDS_AT_ONCE, end))
+        if blocks := [block[1:] for block in hour_blocks(*span) + recent_blocks(*span)]:
+            times, samples = unpack(blocks, SAMPLE)
+            crons, place = np.unique(times + samples["offset"], return_inverse=True)
+            failed = np.bincount(place[samples["status"] == STATUS["error"]], minlength=len(crons))
+            parts.append(Rounds(*(each[crons < end] for each in (crons, np.bincount(place), failed))))
+    return Rounds(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def preflight_rows(db: Connection, monitor: str) -> int:
@@ -142,7 +166,7 @@ def _report_lines(
     return [ReportLine(monitor, region, stats) for (monitor, region), stats in cells if stats.checks]
 
 
-def _monitors_after(db: Connection, after: str, limit: int) -> list[str]:
+def monitors_after(db: Connection, after: str, limit: int) -> list[str]:
     """List monitors by seeking from one to the next in the indexes, without reading their days."""
     following = """SELECT min(m) FROM (SELECT min(monitor) AS m FROM days WHERE monitor > {0}
         UNION ALL SELECT min(monitor) FROM recent WHERE monitor > {0}) AS firsts"""
@@ -239,22 +263,23 @@ def _bars(db: Connection, monitors: Sequence[str], window: Window) -> dict[str, 
 def _bars_from_samples(db: Connection, monitor: str, window: Window) -> list[Tally]:
     counts = _count(db, [monitor], window, ["status"])
     steps = summarise(counts, {"status": counts["status"].step}, len(window.starts))
-    return [Tally(checks=s.checks, failed=s.failed, degraded=s.degraded) for s in steps]
+    return [step.tally() for step in steps]
 
 
 def _bars_from_tallies(
     db: Connection, monitors: Sequence[str], window: Window, table: str
 ) -> dict[str, list[Tally]]:
     within, values = _within(monitors, window.start, window.end)
-    tallies = f"""(SELECT monitor, start, checks, failed, degraded FROM {table} WHERE {within}
+    tallies = f"""(SELECT monitor, start, checks, failed, degraded, retried FROM {table} WHERE {within}
         UNION ALL SELECT monitor, start, {TALLY} FROM recent WHERE {within} GROUP BY 1, 2) AS tallies"""
-    found = dialect(db).select(db, "monitor, start, checks, failed, degraded", tallies, values)
+    found = dialect(db).select(db, "monitor, start, checks, failed, degraded, retried", tallies, values)
     bars = {monitor: [Tally() for _ in window.starts] for monitor in monitors}
-    for monitor, start, checks, failed, degraded in found:
+    for monitor, start, checks, failed, degraded, retried in found:
         bar = bars[monitor][(start - window.start) // window.step]
         bar.checks += checks
         bar.failed += failed
         bar.degraded += degraded
+        bar.retried += retried
     return bars
 
 

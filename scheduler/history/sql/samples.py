@@ -21,6 +21,8 @@ Array = NDArray[Any]
 DURATIONS = ("latency", *PHASES)
 MEASURES = ("status", *DURATIONS)
 STATUS = {"success": 1, "degraded": 2, "error": 3}
+RETRIED = 3
+"""Added to the status of a check that did not fail, but needed more than one attempt."""
 SAMPLE = np.dtype(
     [("offset", "<u4"), ("region", "<u2"), ("status", "u1"), *((name, "<u2") for name in DURATIONS)]
 )
@@ -46,11 +48,15 @@ def encode_durations(micros: Array) -> Array:
     return codes
 
 
+def was_retried(row: Row) -> bool:
+    return row.attempts > 1 and row.request_status != "error"
+
+
 def pack(rows: Sequence[Row], regions: Mapping[str, int]) -> list[bytes]:
     samples = np.empty(len(rows), SAMPLE)
     samples["offset"] = [row.cron_timestamp % HOUR for row in rows]
     samples["region"] = [regions[row.region] for row in rows]
-    samples["status"] = [STATUS[row.request_status] for row in rows]
+    samples["status"] = [STATUS[row.request_status] + RETRIED * was_retried(row) for row in rows]
     codes = encode_durations(np.array([_durations(row) for row in rows], float).reshape(-1, len(DURATIONS)))
     codes[codes[:, 0] == 0] = 0
     for name, column in zip(DURATIONS, codes.T, strict=True):
@@ -81,8 +87,13 @@ def summarise(measures: Mapping[str, Counts], group: Mapping[str, Array], groups
     tables = {name: _table(measures[name], members, groups) for name, members in group.items()}
     statuses = tables.pop("status")
     stats = [
-        Stats(checks=success + degraded + failed, failed=failed, degraded=degraded)
-        for _, success, degraded, failed in statuses.astype(np.int64).tolist()
+        Stats(
+            checks=success + degraded + failed + retried + retried_degraded,
+            failed=failed,
+            degraded=degraded + retried_degraded,
+            retried=retried + retried_degraded,
+        )
+        for _, success, degraded, failed, retried, retried_degraded in statuses.astype(np.int64).tolist()
     ]
     for name, table in tables.items():
         for index, found in _percentiles(table):
@@ -95,7 +106,7 @@ def summarise(measures: Mapping[str, Counts], group: Mapping[str, Array], groups
 
 def _table(counts: Counts, group: Array, groups: int) -> Array:
     """A row for each group, and a column for each code."""
-    width = int(counts.code.max(initial=len(STATUS))) + 1
+    width = int(counts.code.max(initial=STATUS["degraded"] + RETRIED)) + 1
     return np.bincount(group * width + counts.code, counts.weight, groups * width).reshape(groups, width)
 
 

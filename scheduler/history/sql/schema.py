@@ -117,7 +117,13 @@ CREATE VIEW checks AS SELECT * FROM rows UNION ALL SELECT
 FROM whole_results;
 """
 
+_RETRIES = """
+ALTER TABLE recent ADD retried INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE hours ADD retried INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE days ADD retried INTEGER NOT NULL DEFAULT 0;
+"""
+
 PART = "rows"
-MIGRATIONS = (_FIRST, _SMALL_ROWS)
+MIGRATIONS = (_FIRST, _SMALL_ROWS, _RETRIES)
 BULKY = ("days", "hours", "shape_uses", "shapes", "results", "rows")
 """The large tables, in the order in which a damaged file's are saved."""

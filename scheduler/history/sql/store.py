@@ -119,6 +119,13 @@ class SqlStore:
     async def preflight_rows(self, monitor_id: str) -> int:
         return await self._read(lambda db: reads.preflight_rows(db, monitor_id))
 
+    async def monitors_after(self, after: str, limit: int) -> list[str]:
+        """The next monitors that have samples, by id."""
+        return await self._read(lambda db: reads.monitors_after(db, after, limit))
+
+    async def rounds(self, monitor_id: str, start: int, end: int) -> reads.Rounds:
+        return await self._read(lambda db: reads.rounds(db, monitor_id, start, end))
+
     async def _insert(self, ndjson: bytes) -> tuple[int, int]:
         now = max(self._clock(), self._retention_clock())
         batch = await asyncio.to_thread(intake.parse, ndjson, now)

@@ -33,7 +33,8 @@ _SEAL_CHECKS = 50_000
 _KEEP_LATEST = """ON CONFLICT (shape) DO UPDATE SET latest = excluded.latest
     WHERE excluded.latest > shape_uses.latest"""
 _ADD_TALLY = """ON CONFLICT (monitor, start) DO UPDATE SET checks = {0}.checks + excluded.checks,
-    failed = {0}.failed + excluded.failed, degraded = {0}.degraded + excluded.degraded"""
+    failed = {0}.failed + excluded.failed, degraded = {0}.degraded + excluded.degraded,
+    retried = {0}.retried + excluded.retried"""
 _SET_HISTOGRAMS = ", ".join(f"{measure} = {{0}}" for measure in samples.MEASURES)
 
 
@@ -65,15 +66,17 @@ def fold(db: Connection, after: tuple[str, int]) -> tuple[str, int] | None:
 
 
 def add_hours(db: Connection, blocks: Sequence[Sequence[Any]]) -> None:
-    """Each block is (monitor, start, checks, failed, degraded, samples)."""
+    """Each block is (monitor, start, checks, failed, degraded, retried, samples)."""
     sql = dialect(db)
     append = f"samples = CAST(hours.samples || excluded.samples AS {sql.blob})"
-    sql.upsert(db, "hours", blocks, f"{_ADD_TALLY.format('hours')}, {append}")
+    hours = [(*first, data, retried) for *first, retried, data in blocks]
+    sql.upsert(db, "hours", hours, f"{_ADD_TALLY.format('hours')}, {append}")
     days: dict[tuple[str, int], list[int]] = {}  # PostgreSQL lets one statement change a row only once.
     for monitor, start, *tally, _ in blocks:
         day = (monitor, floor(start, DAY))
-        days[day] = list(map(operator.add, days.get(day, (0, 0, 0)), tally))
-    unsealed = [(*day, *tally, *[sql.null] * len(samples.MEASURES)) for day, tally in days.items()]
+        days[day] = list(map(operator.add, days.get(day, (0, 0, 0, 0)), tally))
+    histograms = [sql.null] * len(samples.MEASURES)
+    unsealed = [(*day, *tally, *histograms, retried) for day, (*tally, retried) in days.items()]
     sql.upsert(db, "days", unsealed, f"{_ADD_TALLY.format('days')}, {_SET_HISTOGRAMS.format('NULL')}")
 
 
@@ -190,6 +193,7 @@ def _add_rows(
             1 if row.request_status == "error" else 0,
             1 if row.request_status == "degraded" else 0,
             sample,
+            int(samples.was_retried(row)),
         )
         for ((at, id_hash), row), sample in zip(counted.items(), packed, strict=True)
     ]

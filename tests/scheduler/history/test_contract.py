@@ -66,6 +66,7 @@ def varied_rows():
         new = row(
             rng.choice("ab"), rng.choice(["syd", "ams", "iad"]), at, status, trigger=trigger, **durations
         )
+        new.attempts = rng.choice([1, 1, 2, 3])
         rows[new.id] = new
     return list(rows.values())
 
@@ -82,6 +83,7 @@ def scheduled(rows, start, end, **equal):
 
 def assert_tally(tally, rows):
     statuses = [r.request_status for r in rows]
+    assert tally.retried == sum(r.attempts > 1 and r.request_status != "error" for r in rows)
     assert (tally.checks, tally.failed, tally.degraded) == (
         len(rows),
         statuses.count("error"),

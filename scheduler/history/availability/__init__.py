@@ -1,0 +1,1 @@
+"""Availability by quorum and coverage: when each monitor was observed, and when it was down."""

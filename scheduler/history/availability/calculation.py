@@ -1,0 +1,140 @@
+"""Turns terms, runs and incidents into each monitor's times. Nothing here reads a clock or does I/O."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from common.clock import MINUTE, SECOND
+from scheduler.config.calendars import Excluded, Schedule
+from scheduler.history.availability.figures import Timeline, Times
+from scheduler.history.availability.spans import LANE, Spans
+from scheduler.history.sql.availability import Stored, Term
+from scheduler.history.sql.samples import Array
+
+GRACE = 30 * SECOND
+"""An interval with no result is owed only this long after its end, since its check may still be running."""
+
+
+class Subject(NamedTuple):
+    """One monitor, as the calculation needs it."""
+
+    id: str
+    terms: Sequence[Term]
+    schedules: Sequence[Schedule | None]
+    """One for each term."""
+
+
+def timelines(subjects: Sequence[Subject], stored: Stored, edges: Array, now: int) -> list[Timeline]:
+    """Work out each monitor's times between each edge and the next. No edge is after `now`."""
+    lanes = {subject.id: number * LANE for number, subject in enumerate(subjects)}
+    active, edge_intervals, due = _terms(subjects, now)
+    closed, maintenance = _excluded(subjects, int(edges[0]), int(edges[-1]))
+    excluded = closed | maintenance
+    run_starts, first_dues, run_ends = _points(stored.runs, lanes, 3, now)
+    runs = Spans.of(run_starts, run_ends)
+    seen = runs - (edge_intervals - active)
+    observed = seen - excluded
+    # A check is not made, or not counted, in a minute that is partly in maintenance.
+    owed = observed | (due - closed - maintenance.widened(MINUTE))
+
+    starts, ends = _points(stored.incidents, lanes, 2, now)
+    is_down = np.array([incident[3] for incident in stored.incidents], bool)
+    starts = _from_start_of_run(starts, runs, run_starts, first_dues)
+    down, degraded = (Spans.of(starts[chosen], ends[chosen]) for chosen in (is_down, ~is_down))
+    down = _from_reopening(down, excluded, subjects)
+    parts = (owed, observed, down & observed, degraded & observed)
+    points = np.arange(len(subjects))[:, None] * LANE + edges
+    parts_in_maintenance = (maintenance & (active | seen), down & maintenance)
+    steps = np.stack([np.diff(part.length_before(points)) for part in parts + parts_in_maintenance], -1)
+    counts = _count(down, excluded, points)
+    totals = np.column_stack([steps.sum(1), counts]).tolist()
+    bars = steps.tolist() if len(edges) > 2 else [[total] for total in totals]
+    return [
+        Timeline(Times(*total), [Times(*b) for b in own]) for total, own in zip(totals, bars, strict=True)
+    ]
+
+
+def _points(rows: Sequence[Any], lanes: Mapping[str, int], columns: int, now: int) -> list[Array]:
+    """Place the times that follow each row's monitor in its lane. None, and the future, become `now`."""
+    offsets = np.array([lanes[row[0]] for row in rows], np.int64)
+    times = (np.array([row[column] for row in rows], float) for column in range(1, columns + 1))
+    return [offsets + np.fmin(column, now).astype(np.int64) for column in times]
+
+
+def _terms(subjects: Sequence[Subject], now: int) -> tuple[Spans, Spans, Spans]:
+    """Return the active time, the intervals that it touches, and those for which it owes a result."""
+    terms = [term for subject in subjects for term in subject.terms]
+    lanes = np.repeat(np.arange(len(subjects)) * LANE, [len(subject.terms) for subject in subjects])
+    interval = np.array([term.interval for term in terms], np.int64)
+    start = np.minimum(np.array([term.start for term in terms], np.int64), now)
+    end = np.fmin(np.array([term.end for term in terms], float), now).astype(np.int64)
+
+    def down(times: Array) -> Array:
+        return times - times % interval
+
+    def up(times: Array) -> Array:
+        return times + -times % interval
+
+    return (
+        Spans.of(lanes + start, lanes + end),
+        Spans.of(lanes + down(start), lanes + up(end)),
+        Spans.of(lanes + up(start), lanes + down(np.minimum(end, now - GRACE))),
+    )
+
+
+def _excluded(subjects: Sequence[Subject], start: int, end: int) -> tuple[Spans, Spans]:
+    """Return the closed hours and the maintenance. A term's calendars apply until the next term begins."""
+    users: dict[Schedule, list[tuple[int, int, int]]] = defaultdict(list)
+    for number, (_, terms, schedules) in enumerate(subjects):
+        for place, schedule in enumerate(schedules):
+            if schedule:
+                until = terms[place + 1].start if place + 1 < len(terms) else LANE
+                users[schedule].append((number * LANE, terms[place].start if place else 0, until))
+    # The margin lets `widened` reach into the range from a window that lies just outside it.
+    found = [(s.excluded(start - MINUTE, end + MINUTE), np.array(own)) for s, own in users.items()]
+
+    def spans(choose: Callable[[Excluded], Sequence[tuple[int, int]]]) -> Spans:
+        pairs = [np.empty((0, 2), np.int64)]
+        for excluded, own in found:
+            lane, first, last = own.T[:, :, None]
+            times = np.array(choose(excluded), np.int64).ravel()
+            pairs.append((lane + times.clip(first, last)).reshape(-1, 2))
+        return Spans.of(*np.concatenate(pairs).T)
+
+    return spans(lambda excluded: excluded.closed), spans(lambda excluded: excluded.maintenance)
+
+
+def _from_start_of_run(starts: Array, runs: Spans, run_starts: Array, first_dues: Array) -> Array:
+    """Move an incident that began with the first round after a gap back to the start of that interval.
+
+    Otherwise the time before that round would count as up, although no round had shown it to be.
+    """
+    after_gap = runs.starts.searchsorted(run_starts, "right") > runs.starts.searchsorted(run_starts)
+    lead_ins = Spans.of(run_starts[after_gap], first_dues[after_gap] + 1).edges
+    place = lead_ins.searchsorted(starts, "right")
+    return np.where(place & 1, np.append(0, lead_ins)[place], starts)
+
+
+def _from_reopening(down: Spans, excluded: Spans, subjects: Sequence[Subject]) -> Spans:
+    """Count a monitor that was down on both sides of closed hours or maintenance as down from their end."""
+    if not len(excluded.edges):
+        return down
+    intervals = np.array([subject.terms[-1].interval if subject.terms else 0 for subject in subjects])
+    place = excluded.edges.searchsorted(down.ends[:-1], "right")
+    reopened, starts = np.append(excluded.edges, 0)[place], down.starts.copy()
+    waited = starts[1:] - reopened
+    resumed = (place & 1 == 1) & (waited > 0) & (waited < intervals[starts[1:] // LANE])
+    starts[1:][resumed] = reopened[resumed]
+    return Spans.of(starts, down.ends)
+
+
+def _count(down: Spans, excluded: Spans, points: Array) -> Array:
+    """Count each monitor's incidents that have some time in the range which is not excluded."""
+    lanes = down.starts // LANE
+    starts, ends = np.maximum(down.starts, points[lanes, 0]), np.minimum(down.ends, points[lanes, -1])
+    counted = (starts < ends) & (
+        ends - starts > excluded.length_before(ends) - excluded.length_before(starts)
+    )
+    return np.bincount(lanes[counted], minlength=len(points))

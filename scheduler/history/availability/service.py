@@ -1,0 +1,159 @@
+"""Availability, as the rest of the scheduler sees it. It never reads the row store after the backfill."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+import numpy as np
+from msgspec.structs import astuple
+
+from common.clock import DAY, HOUR, SECOND, Clock, floor
+from common.errors import Unavailable
+from scheduler.config.model import Config
+from scheduler.history.availability.backfill import Backfill
+from scheduler.history.availability.calculation import Subject, timelines
+from scheduler.history.availability.figures import Timeline, Times
+from scheduler.history.availability.recorder import Recorder
+from scheduler.history.availability.spans import LANE
+from scheduler.history.base import Window
+from scheduler.history.sql import availability as tables
+from scheduler.history.sql.availability import Stored, Term
+from scheduler.history.sql.store import HISTORY_DAYS, SqlStore
+from scheduler.state.alert_types import Incident
+from scheduler.state.base import Database
+
+log = logging.getLogger(__name__)
+
+SAVE_EVERY = 5 * SECOND
+"""So a crash turns at most this much of the rounds that it had decided into unobserved time."""
+START_SECONDS = 2
+"""How long a start waits for the database, or for the backfill, which then goes on."""
+MARGIN = 2 * DAY
+"""Read around a range, so that its figures do not depend on where it is cut. No interval is this long."""
+CELLS_AT_ONCE = 20_000
+MONITORS_AT_ONCE = 2000
+"""These bound the memory of one calculation, and how long it keeps the interpreter from checks."""
+
+
+class Availability:
+    """Its reads raise Unavailable while the state database cannot be read."""
+
+    def __init__(
+        self, db: Database, store: SqlStore, clock: Clock, retention_clock: Clock, raw_days: int | None = None
+    ) -> None:
+        self.retention = (max(HISTORY_DAYS, raw_days or 0) + 1) * DAY
+        """How long incidents must be kept: as long as history, which goes a whole day at a time."""
+        self.recorder = Recorder(db)
+        self.unsaved_incidents: Callable[[], Iterable[Incident]] = tuple
+        self.config: Callable[[], Config] = lambda: self.recorder.config
+        """The config in use, whose schedules hold the declared maintenance."""
+        self._db = db
+        self._backfill = Backfill(db, store, self.recorder)
+        self._clock = clock
+        self._retention_clock = retention_clock
+        self._started = self._pruned_at = clock()
+        self._failing = False
+
+    @property
+    def catching_up(self) -> bool:
+        """Whether time from before availability was recorded may still be missing from the figures."""
+        return not self._backfill.done
+
+    async def start(self) -> None:
+        with suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(START_SECONDS):
+                await self.recorder.load()
+                while self.catching_up and self.recorder.config.complete:
+                    await self._backfill.step(self._started, self._horizon())
+
+    async def run(self) -> None:
+        while True:
+            # The backfill leaves most of the time to checks and pages.
+            await asyncio.sleep(0.1 if self.catching_up and not self._failing else SAVE_EVERY / SECOND)
+            await self.save()
+
+    async def save(self) -> None:
+        """Write what has been observed, go on with the backfill, and delete what is too old."""
+        try:
+            if not self.recorder.loaded:
+                await self.recorder.load()
+            await self.recorder.save()
+            if self.catching_up and self.recorder.config.complete:
+                await self._backfill.step(self._started, self._horizon())
+            if abs(self._clock() - self._pruned_at) >= HOUR:
+                await self.recorder.prune(self._horizon())
+                self._pruned_at = self._clock()
+        except Unavailable as error:
+            if not self._failing:
+                log.warning("cannot save observed time, so it waits in memory: %s", error)
+            self._failing = True
+        else:
+            self._failing = False
+
+    async def close(self, deadline: float) -> None:
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self.recorder.save()
+        except (TimeoutError, Unavailable):
+            log.warning("stopping without saving observed time, so coverage will be lower than it was")
+
+    def monitors(self, start: int, end: int) -> dict[str, Term]:
+        """Return the latest term of every monitor that was active in a range, even if it has been removed."""
+        self._require_loaded()
+        return {
+            key: terms[-1]
+            for key, terms in self.recorder.terms.items()
+            if terms[0].start < end and (terms[-1].end is None or terms[-1].end > start)
+        }
+
+    async def totals(self, monitor_ids: Sequence[str], start: int, end: int) -> dict[str, Times]:
+        """Return an entry for each monitor asked for. Time to come counts for nothing."""
+        found = await self.timelines(monitor_ids, Window(start, end, end - start))
+        return {key: timeline.total for key, timeline in found.items()}
+
+    async def timelines(self, monitor_ids: Sequence[str], window: Window) -> dict[str, Timeline]:
+        """Return each monitor's total and a bar for each step, as for `Window.last(90 * DAY, now)`."""
+        self._require_loaded()
+        now = min(self._clock(), LANE - MARGIN)
+        edges = np.array([*window.starts, window.end]).clip(min(self._horizon(), now), now)
+        keys = list(dict.fromkeys(monitor_ids))
+        size = min(MONITORS_AT_ONCE, CELLS_AT_ONCE // len(edges))
+        found: dict[str, Timeline] = {}
+        for at in range(0, len(keys), size):
+            some = keys[at : at + size]
+            stored = await self._read(some, int(edges[0]) - MARGIN, int(edges[-1]) + MARGIN)
+            lines = await asyncio.to_thread(timelines, self._subjects(some), stored, edges, now)
+            found.update(zip(some, lines, strict=True))
+        return found
+
+    def _subjects(self, keys: Sequence[str]) -> list[Subject]:
+        recorder, monitors, subjects = self.recorder, self.config().monitors, []
+        as_it_was = cache(recorder.calendars.as_it_was)
+        for key in keys:
+            monitor, terms = monitors.get(key), recorder.terms.get(key, ())
+            present = monitor.schedule if monitor else None
+            subjects.append(Subject(key, terms, [as_it_was(term.calendars, present) for term in terms]))
+        return subjects
+
+    async def _read(self, keys: Sequence[str], start: int, end: int) -> Stored:
+        """Memory is copied first, so that nothing is missed by being saved meanwhile."""
+        wanted = set(keys)
+        runs = [astuple(run) for run in self.recorder.unsaved.values() if run.monitor in wanted]
+        unsaved = {
+            (each.monitor_id, each.started_at, each.status == "down"): each
+            for each in self.unsaved_incidents()
+            if each.monitor_id in wanted
+        }
+        stored = await self._db.read(partial(tables.read, monitors=keys, start=start, end=end))
+        incidents = [row for row in stored.incidents if not unsaved or (*row[:2], row[3]) not in unsaved]
+        incidents += [(*key[:2], i.ended_at, key[2]) for key, i in unsaved.items() if not i.retracted]
+        return Stored(stored.runs + runs, incidents)
+
+    def _horizon(self) -> int:
+        return max(0, floor(self._retention_clock() - self.retention, DAY) + DAY)
+
+    def _require_loaded(self) -> None:
+        if not self.recorder.loaded:
+            raise Unavailable("the record of observed time has not been read from the database yet")
