@@ -185,6 +185,9 @@ class SqliteStore(SqlStore):
     def _largest_write(self) -> int:
         return self._disk.largest_write()
 
+    async def _write(self, work: Work[T], *, in_place: bool = False) -> T:
+        return await super()._write(work, in_place=in_place or self._disk.full)
+
     async def _make_room(self, size: int = 0) -> None:
         step = partial(reserve.make_room, disk=self._disk, size=size, convert=self._convert)
         while await self._write(step, in_place=True):
