@@ -25,6 +25,7 @@ from scheduler.fleet.regions import RegionHealth
 from scheduler.fleet.routing import Router, Routes
 from scheduler.fleet.status import StatusReader
 from scheduler.gate import always_open
+from scheduler.history.availability.service import Availability
 from scheduler.history.base import History
 from scheduler.history.sql.store import SqlStore, open_store
 from scheduler.history.tinybird import TinybirdHistory
@@ -79,6 +80,7 @@ class Scheduler:
         self.ticker = Ticker(self.ledger, self.router, settings.window, clock, settings.cron_secret)
         self.fleet = Fleet(clock)
         self.regions = RegionHealth(self.fleet, self.ledger, self.router, self.ticker, clock)
+        self.availability = Availability(db, store, clock, retention_clock, settings.raw_days)
         self.alerts = Alerts(
             db,
             config,
@@ -88,6 +90,7 @@ class Scheduler:
             key=settings.cron_secret,
             is_extra_round=self.ledger.is_extra_round,
             gate=gate,
+            availability=self.availability,
             keeper=keeper,
         )
         self.dead_letters = DeadLetters(db, self.router, clock, self.fleet)
@@ -99,6 +102,7 @@ class Scheduler:
         self.dead_letters.relay = self.feed.absorb
         local = settings.transport == "local"
         self.live_config = LiveConfig(config, self.ticker, self.regions, self.alerts, clock, local)
+        self.availability.config = lambda: self.live_config.current
         self.sets = AppliedSets(db, self.live_config, clock)
         self.jobs = Jobs(db, lambda: self.live_config.current, self.alerts, self.feed.store_rows, clock, gate)
         if isinstance(history, TinybirdHistory):
@@ -134,6 +138,7 @@ class Scheduler:
         await self.holds.start()
         self.rechecks.start(self.ledger.ticked_at)
         await self.alerts.start()
+        await self.availability.start()
         await self.jobs.start()
 
     @asynccontextmanager
@@ -146,6 +151,7 @@ class Scheduler:
             running(
                 self.sets.run(), self.holds.run(), self.rechecks.run(), self.starts.run(), self.jobs.run()
             ),
+            running(self.availability.run()),
             running(self.tick_loop.run(trigger), self.health.run(), self.housekeeping.run()),
         ):
             with trigger.armed():
@@ -158,6 +164,7 @@ class Scheduler:
             group.create_task(self.alerts.save_and_close(deadline))
             group.create_task(self._save_ledger(deadline))
             group.create_task(self.holds.save_and_close(deadline))
+            group.create_task(self.availability.close(deadline))
             group.create_task(self.jobs.close())
 
     async def _save_ledger(self, deadline: float) -> None:

@@ -78,8 +78,8 @@ class Journal:
             self.changes.add_votes(votes, now + lifetime)
             self.changes.delete_votes(expired_by=now)
 
-    def prune(self, now: int) -> None:
-        self.changes.delete_incidents(ended_before=now - INCIDENT_RETENTION)
+    def prune(self, now: int, retention: int) -> None:
+        self.changes.delete_incidents(ended_before=now - retention)
         self.changes.delete_votes(expired_by=now)
 
     async def commit(self) -> None:

@@ -18,7 +18,7 @@ from scheduler.alerts.evaluate.merging import abandon, merge
 from scheduler.alerts.evaluate.tracker import Tracker
 from scheduler.alerts.evaluate.view import AlertView, view
 from scheduler.alerts.incidents import IncidentLog
-from scheduler.alerts.journal import Journal
+from scheduler.alerts.journal import INCIDENT_RETENTION, Journal
 from scheduler.alerts.mirror import Keeper, Mirror, Snapshot
 from scheduler.alerts.model import ChannelHealth
 from scheduler.alerts.notify.channels.http import request
@@ -28,6 +28,7 @@ from scheduler.alerts.notify.notifier import Notifier
 from scheduler.conditions import Condition
 from scheduler.config.model import Config, Monitor
 from scheduler.gate import LeaderGate, always_open
+from scheduler.history.availability.service import Availability
 from scheduler.state.alert_types import Incident, Record
 from scheduler.state.alerts import decode_votes
 from scheduler.state.base import Database
@@ -56,6 +57,7 @@ class Alerts:
         key: str = "",
         is_extra_round: Callable[[int], bool] = lambda cron: False,
         gate: LeaderGate = always_open,
+        availability: Availability | None = None,
         keeper: Keeper | None = None,
     ) -> None:
         """`retention_clock` tells the age of whatever is deleted or dropped for being old.
@@ -85,6 +87,10 @@ class Alerts:
             is_extra_round=is_extra_round,
             delivered=self._dispatcher.delivered,
         )
+        self._availability = availability
+        if availability:
+            availability.unsaved_incidents = journal.unsaved_incidents.values
+            self._new_tracker = partial(self._new_tracker, observe=availability.recorder.observe)
         self._tracker = self._new_tracker(clock(), {})
         self.incident_log = IncidentLog(db, journal, lambda: self._tracker, self._now)
         self._unclaimed: dict[str, Record] = {}
@@ -325,6 +331,8 @@ class Alerts:
         config, records = self._config, self._unclaimed | records
         absent = () if config.complete else records.keys() - config.monitors.keys()
         self._unclaimed = {key: records.pop(key) for key in absent}
+        if self._availability:
+            self._availability.recorder.configure(config, now)
         self._tracker.configure(config.monitors, now, records)
 
     async def _retry_disk(self) -> None:
@@ -425,7 +433,8 @@ class Alerts:
 
     def _prune(self) -> None:
         self._pruned_at = self._clock()
-        self._journal.prune(min(self._pruned_at, self._retention_clock()))
+        retention = self._availability.retention if self._availability else INCIDENT_RETENTION
+        self._journal.prune(min(self._pruned_at, self._retention_clock()), retention)
 
     def _save_all(self) -> None:
         self._tracker.save_all()

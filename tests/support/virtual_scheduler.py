@@ -71,6 +71,9 @@ class NoHistory:
     def conditions(self):
         return []
 
+    async def monitors_after(self, after, limit):
+        return []
+
     async def maintain(self):
         await asyncio.Event().wait()
 

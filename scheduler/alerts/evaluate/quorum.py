@@ -33,6 +33,8 @@ class Round(Struct, gc=False):
     level: int | None = None
     interrupted: bool = False
     """The scheduler has stopped listening since, so the round no longer shows who is reporting."""
+    observed: bool = False
+    """It has been decided, and counted as observed time."""
     on_demand: bool = False
 
 

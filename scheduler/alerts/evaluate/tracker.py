@@ -50,6 +50,7 @@ class Tracker:
         key: str = "",
         is_extra_round: Callable[[int], bool] = lambda cron: False,
         delivered: Callable[[Notice], bool] = bool,
+        observe: Callable[[Monitor, int, int], None] = lambda monitor, cron, due: None,
     ) -> None:
         self.monitors: dict[str, Tracked] = {}
         self.outliers = Outliers(suspected, started)
@@ -64,6 +65,7 @@ class Tracker:
         self._notify = notify
         self._key = key
         self._is_extra_round = is_extra_round
+        self._observe = observe
         self._started = started
         self._gap = (0, 0)
         """The start and end of the last time in which no verdict could arrive."""
@@ -309,6 +311,10 @@ class Tracker:
         )
         if tracked.rechecking and not was_rechecking:
             self.rechecks.add(monitor.id)
+        for votes in window.rounds:
+            if votes.level is not None and not votes.observed:
+                votes.observed = True
+                self._observe(monitor, votes.cron, votes.due)
         coverage.renew(now if tracked.state.record.refusal else window.last_conclusive())
         for at in (*transition.due, coverage.check(monitor, window.lifetime, now)):
             if at > now:

@@ -127,7 +127,7 @@ def content_of(config: Config) -> SetContent:
     return SetContent(
         {key: encode(monitor) for key, monitor in config.monitors.items()},
         dict(config.channels),
-        {name: _stored_calendar(calendar) for name, calendar in config.calendars.items()},
+        {name: stored_calendar(calendar) for name, calendar in config.calendars.items()},
         config.fleet_notify,
         tuple(sorted(config.fleet_keys)),
         config.heartbeat_url,
@@ -150,7 +150,7 @@ def read_set(content: SetContent, before: AppliedSet) -> AppliedSet:
             values.web_url(content.heartbeat_url)
         for name, calendar in content.calendars.items():
             subject = f"calendar {name}"
-            calendars[name] = _calendar(calendar)
+            calendars[name] = calendar_of(calendar)
         for key, encoded in content.monitors.items():
             subject = f"monitor {key}"
             monitors[key] = before.monitors[key] if old.get(key) == encoded else _monitor(key, encoded)
@@ -183,7 +183,7 @@ def channels_that_read_files(content: SetContent) -> Iterator[str]:
                 yield name
 
 
-def _stored_calendar(calendar: Calendar) -> SetCalendar:
+def stored_calendar(calendar: Calendar) -> SetCalendar:
     def window(each: OneOff | Recurring) -> tuple[int, int] | SetWindow:
         if isinstance(each, OneOff):
             return each.start, each.end
@@ -194,7 +194,7 @@ def _stored_calendar(calendar: Calendar) -> SetCalendar:
     return SetCalendar(str(calendar.zone), calendar.week, days, tuple(map(window, calendar.maintenance)))
 
 
-def _calendar(stored: SetCalendar) -> Calendar:
+def calendar_of(stored: SetCalendar) -> Calendar:
     def window(each: tuple[int, int] | SetWindow) -> OneOff | Recurring:
         if isinstance(each, tuple):
             return OneOff(*each)
