@@ -93,7 +93,7 @@ async def test_pages_show_the_calls_as_text_and_never_the_token(site):
     assert all(
         words in pages[0].text for words in ("&lt;img", "status 2", "Next due", "/heartbeat/&lt;token")
     )
-    assert "Check now" not in pages[0].text
+    assert "/check?monitor=" not in pages[0].text
     assert "status 2" not in pages[4].text
 
 
