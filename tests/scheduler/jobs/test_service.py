@@ -17,7 +17,7 @@ from scheduler.jobs.service import TooManyCalls
 from scheduler.state.jobs import KEPT_CALLS
 from tests.support.jobs import HOOK, JobSite, job, token
 from tests.support.postgres import database_url, db  # noqa: F401
-from tests.support.virtual import EPOCH, MemoryDatabase, virtual
+from tests.support.virtual import EPOCH, MemoryDatabase, until, virtual
 
 
 @pytest.fixture
@@ -309,3 +309,15 @@ async def test_only_the_whole_token_finds_a_job(site):
     async with site(job()) as s:
         right = token("backup")
         assert [s.jobs.find(wrong) for wrong in ("", right[:-1], right.upper(), "\udcff")] == [None] * 4
+
+
+@virtual
+async def test_all_the_time_between_calls_is_observed_as_up_or_down(site):
+    async with site(job(every=86400)) as s:
+        await until(200)
+        await s.call("failure")
+        await until(500)
+        await s.call()
+        await until(1000)
+        times = (await s.scheduler.availability.totals(["backup"], EPOCH, EPOCH + 900 * SECOND))["backup"]
+        assert (times.observed, times.down, times.incidents) == (900 * SECOND, 300 * SECOND, 1)
