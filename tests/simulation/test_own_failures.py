@@ -290,7 +290,7 @@ async def test_verdicts_that_a_redeployment_loses_are_no_backlog(world):
     await world.scheduler.kill()
     await after(15)
     for region in REGIONS:
-        await world.checkers[region].stop()
+        await world.checkers[region].kill()
         world.start_checker(region)
     world.start_scheduler()
     await after(900)
