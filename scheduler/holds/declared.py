@@ -26,10 +26,11 @@ def follow_tags(
     followed: dict[str, TagHistory] = {}
     for tag, tagged in members.items():
         history, followed[tag] = histories.get(tag, {}), {}
+        since = now if tag in histories else 0  # The tag's first window was declared a moment before `now`.
         for key in history.keys() | tagged:
             had = history.get(key, ())
             if key in tagged:
-                had = union([*had, (now, FOREVER)])
+                had = union([*had, (since, FOREVER)])
             elif config.complete or key in config.monitors:
                 had = within(had, 0, now)
             if had and had[-1][1] > forget_before:

@@ -9,6 +9,7 @@ from scheduler.alerts.evaluate.reports import Reports
 from scheduler.config.calendars import Schedule
 from scheduler.config.intervals import union
 from scheduler.config.model import Monitor
+from scheduler.state.timeline import TimelineEntry
 
 _LONGEST_LOOK_BACK = 400 * DAY
 
@@ -42,7 +43,11 @@ def silence(state: MonitorState, inputs: Inputs) -> Transition:
         is_marked = record.silenced or record.page_owed
         return Transition(state.with_record(silenced=False, page_owed=False) if is_marked else state)
     if hold := inputs.silences.covering(inputs.reports.monitor, now):
-        return Transition(state.with_record(silenced=True, page_owed=False), due=(hold.ends_at,))
+        entry = TimelineEntry(
+            record.incident.id, f"silenced:{hold.id}", "silenced", now, text=hold.reason, by=hold.created_by
+        )
+        state = state.with_record(silenced=True, page_owed=False)
+        return Transition(state, due=(hold.ends_at,), entries=[] if record.silenced else [entry])
     if record.silenced:
         state = state.with_record(silenced=False, page_owed=True, recheck_after=now)
     return Transition(state)

@@ -48,4 +48,12 @@ def test_monitors_with_the_same_windows_share_a_schedule():
 def test_a_monitor_of_an_unreadable_set_keeps_its_tag():
     histories = follow_tags({}, ["db"], config_of(replace(monitor("a"), tags=("db",))), 5, 0)
     assert follow_tags(histories, ["db"], replace(config_of(), complete=False), 9, 0) == histories
-    assert follow_tags(histories, ["db"], config_of(), 9, 0) == {"db": {"a": ((5, 9),)}}
+    assert follow_tags(histories, ["db"], config_of(), 9, 0) == {"db": {"a": ((0, 9),)}}
+
+
+def test_the_first_window_of_a_tag_reaches_back_although_the_tag_is_looked_up_later():
+    config = config_of(replace(monitor("a"), tags=("db",)))
+    declared = with_maintenance(
+        config, [window(10, 20, 50, tags=("db",))], follow_tags({}, ["db"], config, 51, 0)
+    )
+    assert declared.monitors["a"].schedule.excuses(10, 20)

@@ -78,3 +78,5 @@ async def test_a_silence_stops_escalation_and_the_wait_starts_over_after_it(flee
     assert fleet.heard() == ["api down", "api reminder"]
     await fleet.rounds("xxx")
     assert fleet.heard()[2:] == ["api down"]
+    entries, _ = await fleet.alerts.incident_log.timeline(fleet.events()[0]["incidentId"])
+    assert [(entry.by, entry.text) for entry in entries if entry.kind == "silenced"] == [("me", "why")]
