@@ -24,6 +24,7 @@ _GROUPS = {
     "notify": "Work with alert channels.",
     "silence": "Hold the notifications of some monitors for a while.",
     "maintenance": "Declare maintenance for now, later or the past.",
+    "incident": "List, read, acknowledge or retract the incidents of a running scheduler.",
     "token": "Create, list or revoke the named tokens of a running scheduler.",
 }
 

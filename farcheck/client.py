@@ -76,6 +76,10 @@ class Client:
             content = response.read()
             return self._decode(content) if content else None
 
+    def text(self, path: str) -> str:
+        with self._request("GET", path, None, {}, ANSWER_SECONDS) as response:
+            return response.read().decode(errors="replace")
+
     def events(self, path: str) -> Iterator[Any]:
         with self._request("GET", path, None, {}, None) as response:
             for line in response.iter_lines():

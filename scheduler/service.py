@@ -36,6 +36,7 @@ from scheduler.jobs.history import SplitHistory
 from scheduler.jobs.service import Jobs
 from scheduler.live_config import LiveConfig
 from scheduler.planning.on_demand import OnDemandChecks
+from scheduler.planning.on_demand_rounds import OnDemandRounds
 from scheduler.planning.tick import Ticker
 from scheduler.planning.trigger import Trigger
 from scheduler.settings import SchedulerSettings
@@ -94,7 +95,8 @@ class Scheduler:
             keeper=keeper,
         )
         self.dead_letters = DeadLetters(db, self.router, clock, self.fleet)
-        self.on_demand = OnDemandChecks(db, self.router, self.fleet, clock)
+        rounds = OnDemandRounds(lambda: self.live_config.current.monitors, self.alerts, settings.window)
+        self.on_demand = OnDemandChecks(db, self.router, self.fleet, rounds, clock)
         self.preflights = Preflights(self.router, self.fleet, history, settings.window, clock)
         self.feed = Feed(
             self.ledger, self.regions, self.alerts, self.on_demand, self.dead_letters, self.preflights, store

@@ -22,6 +22,7 @@ from scheduler.batches import message
 from scheduler.config.schema.export import monitor_yaml
 from scheduler.fleet.checkers import Fleet
 from scheduler.fleet.routing import Router
+from scheduler.planning.on_demand_rounds import OnDemandRounds
 from scheduler.planning.tick import LEAD
 from scheduler.state.base import Database
 from scheduler.state.on_demand import OnDemandRepository, StoredCheck
@@ -62,10 +63,13 @@ class OnDemandCheck(msgspec.Struct, rename="camel"):
 
 
 class OnDemandChecks:
-    def __init__(self, db: Database, router: Router, fleet: Fleet, clock: Clock) -> None:
+    def __init__(
+        self, db: Database, router: Router, fleet: Fleet, rounds: OnDemandRounds, clock: Clock
+    ) -> None:
         self._repository = OnDemandRepository(db)
         self._router = router
         self._fleet = fleet
+        self._rounds = rounds
         self._clock = clock
         self._limit = RateLimit(PER_SECOND, BURST, clock)
         self._result_arrived = asyncio.Event()
@@ -120,6 +124,7 @@ class OnDemandChecks:
                 await wait_for(arrived, 1)
 
     async def record(self, results: Sequence[OnDemandResult]) -> None:
+        await self._rounds.count(results)
         await self._repository.add_results(results)
         arrived, self._result_arrived = self._result_arrived, asyncio.Event()
         arrived.set()
@@ -152,6 +157,7 @@ class OnDemandChecks:
     async def _send(self, id_: str, at: int, regions: list[str], line: bytes) -> None:
         # One booked for a time when the scheduler was down runs now, late rather than never.
         at = max(at, self._clock())
+        self._rounds.expect(id_, at, line)
         unsent: list[OnDemandResult] = []
 
         async def send_to(region: str) -> None:

@@ -18,6 +18,7 @@ from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
 from scheduler.web.api.fleet import FleetApi
 from scheduler.web.api.holds import HoldsApi
+from scheduler.web.api.incidents import IncidentsApi
 from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.sets import SetsApi
@@ -38,6 +39,7 @@ from scheduler.web.pages.access import AccessPages
 from scheduler.web.pages.checks import CheckPages
 from scheduler.web.pages.fleet import FleetPages
 from scheduler.web.pages.holds import HoldPages
+from scheduler.web.pages.incidents import IncidentPages
 from scheduler.web.pages.login import LoginPages
 from scheduler.web.pages.monitors import MonitorPages
 from scheduler.web.pages.rendering import Assets, Renderer
@@ -106,10 +108,12 @@ def _add_dashboard(
     sets = SetsApi(s.sets)
     holds = HoldsApi(s.holds, s.live_config, s.clock)
     jobs = JobsApi(s.jobs, s.settings.public_url)
-    add_api(app.router, monitors, checks, fleet, status, access, sets, jobs, holds)
+    incidents = IncidentsApi(s.live_config, s.alerts, s.history, s.clock)
+    add_api(app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds)
     app.add_routes(HoldPages(holds, cache, renderer).routes())
     app.add_routes(SetPages(sets, renderer).routes())
     app.add_routes(MonitorPages(monitors, s.health, renderer).routes())
+    app.add_routes(IncidentPages(incidents, renderer).routes())
     app.add_routes(CheckPages(checks, cache, s.fleet, renderer).routes())
     app.add_routes(FleetPages(fleet, renderer).routes())
     app.add_routes(AccessPages(access, renderer).routes())

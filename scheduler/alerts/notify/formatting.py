@@ -1,8 +1,10 @@
 """Puts events into words for people. The result is plain text, which each channel escapes in its own way."""
 
+import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -17,6 +19,12 @@ REMEDY, CLEARED = " To fix it: ", "No longer true: "
 """The first parts a fleet alert's cause from its remedy, and the second starts the reason of its recovery."""
 
 _HEADING_END = 25
+_SHORTEST_LINE = 20
+_MAX_DESCRIPTION = 1000
+_MAX_LINKS, _MAX_LINK = 3, 300
+_URL = re.compile(r"https?://[^\s<>\"'`]+")
+_PLAIN_URL = re.compile(r"[\w~:/?#&=%+,;.-]+", re.ASCII)
+"""Has no character with which a service could read a mention or a disguised link into it."""
 _OUTCOMES = {"error": "failed", "degraded": "slow", "success": "passed", "pending": "no result yet"}
 _ALERTS = {
     "down": "{name} is down",
@@ -51,6 +59,8 @@ class Paragraph(NamedTuple):
     """Empty if the scheduler has no public address."""
     event: Event
     """The one it describes, or the first of those it sums up."""
+    links: Sequence[str] = ()
+    """The URLs in the monitor's description, for a channel in which `lines` cannot be followed."""
 
 
 def compose(events: Sequence[Event], public_url: str) -> tuple[str, list[Paragraph]]:
@@ -63,7 +73,7 @@ def compose(events: Sequence[Event], public_url: str) -> tuple[str, list[Paragra
     if len(events) > MAX_DETAILED:
         paragraphs = [_summary(group, public_url) for group in by_type.values()]
     else:
-        paragraphs = [Paragraph(headline(e), _details(e), link(e, public_url), e) for e in events]
+        paragraphs = [_paragraph(event, public_url) for event in events]
     title = paragraphs[0].heading if len(paragraphs) == 1 else ", ".join(map(_count, by_type.values()))
     return title, paragraphs
 
@@ -82,10 +92,16 @@ def fitting(events: Iterable[Event]) -> int:
 
 
 def plain_text(paragraphs: Sequence[Paragraph]) -> str:
-    return "\n\n".join("\n".join([s.heading, *s.lines, s.url]).rstrip() for s in paragraphs)
+    return "\n\n".join(map(_plain, paragraphs))
 
 
-def link(event: Event, public_url: str) -> str:
+def incident_link(event: Event, public_url: str) -> str:
+    return (
+        f"{public_url.rstrip('/')}/incidents/{event.incident_id}" if public_url and event.has_incident else ""
+    )
+
+
+def monitor_link(event: Event, public_url: str) -> str:
     if not public_url or event.monitor_id is None:
         return public_url
     return f"{public_url.rstrip('/')}/monitors/{quote(event.monitor_id, safe='')}"
@@ -110,6 +126,55 @@ def fit(text: str, limit: int, escape: Callable[[str], str] = str, *, heading: b
 
     lengths = range(1, len(text) - len(end))
     return cut(bisect_right(lengths, limit, key=lambda length: utf16_length(cut(length))))
+
+
+def fit_lines(lines: Sequence[str], limit: int, escape: Callable[[str], str] = str) -> str:
+    """Escape and join lines. To be within the limit the longest are cut, so that none crowds out another."""
+    lengths = [utf16_length(escape(line)) for line in lines]
+    shares = range(1, max(lengths, default=0) + 1)
+    share = bisect_right(shares, limit + 1, key=lambda most: sum(min(n, most) + 1 for n in lengths))
+    if share < _SHORTEST_LINE < len(shares):
+        return fit("\n".join(lines), limit, escape)
+    return "\n".join(fit(line, share, escape) for line in lines)
+
+
+def links_within(links: Sequence[str], room: int) -> list[str]:
+    """Return the first links, as many as take at most `room` characters."""
+    return [link for link, total in zip(links, accumulate(map(len, links)), strict=True) if total <= room]
+
+
+def _plain(paragraph: Paragraph) -> str:
+    text = "\n".join([paragraph.heading, *paragraph.lines])
+    return "\n".join([text, *(link for link in paragraph.links if link not in text), paragraph.url]).rstrip()
+
+
+def _paragraph(event: Event, public_url: str) -> Paragraph:
+    url = incident_link(event, public_url) or monitor_link(event, public_url)
+    if event.type == "acknowledged":
+        lines = [
+            f"{event.problem.capitalize()} since {iso(event.since)}",
+            "Reminders and escalation have stopped",
+        ]
+        return Paragraph(headline(event), [*lines, *_about(event, brief=True)], url, event)
+    lines = [*_details(event), *_about(event, brief=event.ends)]
+    return Paragraph(headline(event), lines, url, event, () if event.ends else _links(event.description))
+
+
+def _about(event: Event, *, brief: bool) -> list[str]:
+    """Describe the monitor. Those who get a brief account have had the rest with the alert."""
+    facts = [("Target", event.target, 300)]
+    if not brief:
+        facts += [
+            ("Description", event.description, _MAX_DESCRIPTION),
+            ("Tags", ", ".join(event.tags), 300),
+            ("Acknowledged by", event.acknowledged_by or "", 64),
+        ]
+    return [f"{name}: {_one_line(text, limit)}" for name, text, limit in facts if text.strip()]
+
+
+def _links(description: str) -> list[str]:
+    urls = dict.fromkeys(url.rstrip(".,;:!?)]*") for url in _URL.findall(description))
+    return [url for url in urls if len(url) <= _MAX_LINK and _PLAIN_URL.fullmatch(url)][:_MAX_LINKS]
 
 
 def _one_line(text: str, limit: int) -> str:
@@ -154,11 +219,15 @@ def _finding(finding: Finding) -> str:
 def _summary(events: list[Event], public_url: str) -> Paragraph:
     lines = [f"Since {iso(min(event.since for event in events))}"]
     lines += _first([_brief(event) for event in events[:MAX_LINES]], len(events))
-    return Paragraph(_count(events), lines, public_url, events[0])
+    has_incidents = public_url and all(event.has_incident for event in events)
+    url = f"{public_url.rstrip('/')}/incidents" if has_incidents else public_url
+    return Paragraph(_count(events), lines, url, events[0])
 
 
 def _brief(event: Event) -> str:
     name = _one_line(event.name, 60)
+    if event.type == "acknowledged":
+        return f"{name}, by {_one_line(event.acknowledged_by or '', 64)}"
     if event.ends:
         return name
     where = f" ({_one_line(', '.join(event.findings[0].regions), 40)})" if event.findings else ""

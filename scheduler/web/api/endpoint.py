@@ -51,6 +51,8 @@ class ApiEndpoint:
     path: str
     access: Access
     function: Callable[..., Awaitable[object]]
+    media_type: str = "application/json"
+    """With any other, the function returns the text to send."""
 
     @cached_property
     def types(self) -> dict[str, Any]:
@@ -78,6 +80,8 @@ class ApiEndpoint:
         result = await self.function(**arguments)
         if isinstance(result, AsyncIterator):
             return await _stream_events(request, result)
+        if self.media_type != "application/json":
+            return web.Response(text=str(result), content_type=self.media_type)
         return web.Response(status=204) if result is None else json_response(result)
 
 

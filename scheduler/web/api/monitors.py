@@ -1,4 +1,4 @@
-"""Monitors: their present state, their history and their incidents."""
+"""Monitors: their present state and their history."""
 
 import asyncio
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from scheduler.alerts.service import Alerts
 from scheduler.config.model import Monitor
 from scheduler.history.base import History, MonitorHistory, ReportPage, Window
 from scheduler.live_config import LiveConfig
-from scheduler.state.alert_types import Incident
 from scheduler.web.api.endpoint import found
 from scheduler.web.status_cache import State, StatusCache, state_of
 
@@ -87,13 +86,6 @@ class HistoryView(Struct):
     history: MonitorHistory
 
 
-class IncidentQuery(Struct, rename="camel"):
-    monitor_id: str | None = None
-    open: bool = False
-    before: Time | None = None
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
-
-
 class ReportQuery(Struct, rename="camel"):
     start: Time = field(name="from")
     end: Time = field(name="to")
@@ -137,19 +129,6 @@ class MonitorsApi:
         """
         window = Window.last(SPANS[query.span], self.clock())
         return HistoryView(window, await self.history.monitor(self._find(id).id, window, query.region))
-
-    async def list_incidents(self, query: IncidentQuery) -> list[Incident]:
-        """Incidents, newest first.
-
-        `before` is compared with `startedAt`, which several may share. For the next page give the last
-        one's plus 1, and skip the repeats.
-        """
-        return await self.alerts.incidents(
-            monitor_ids=[query.monitor_id] if query.monitor_id else None,
-            open_only=query.open,
-            limit=query.limit,
-            before=query.before,
-        )
 
     async def get_report(self, query: ReportQuery) -> ReportPage:
         """Uptime and latency percentiles of every monitor, from `from` up to but excluding `to`.

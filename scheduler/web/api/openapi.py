@@ -43,8 +43,8 @@ def _payload(kind: object) -> object:
 
 
 def _operation(endpoint: ApiEndpoint, schema_of: dict[object, Json], components: Json) -> Json:
-    def content(kind: object) -> Json:
-        media = "application/json" if _payload(kind) is kind else "text/event-stream"
+    def content(kind: object, media: str = "application/json") -> Json:
+        media = media if _payload(kind) is kind else "text/event-stream"
         return {"content": {media: {"schema": schema_of[_payload(kind)]}}}
 
     types = endpoint.types
@@ -52,7 +52,7 @@ def _operation(endpoint: ApiEndpoint, schema_of: dict[object, Json], components:
     success = (
         {"204": {"description": "Done"}}
         if types["return"] is NoneType
-        else {"200": {"description": "Done", **content(types["return"])}}
+        else {"200": {"description": "Done", **content(types["return"], endpoint.media_type)}}
     )
     parameters: list[Json] = []
     if "id" in types:

@@ -11,6 +11,7 @@ from scheduler.web.api.checks import ChecksApi
 from scheduler.web.api.endpoint import ApiEndpoint
 from scheduler.web.api.fleet import FleetApi
 from scheduler.web.api.holds import HoldsApi
+from scheduler.web.api.incidents import IncidentsApi
 from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.openapi import document
@@ -21,6 +22,7 @@ from scheduler.web.api.status import StatusApi
 def add_api(
     router: web.UrlDispatcher,
     monitors: MonitorsApi,
+    incidents: IncidentsApi,
     checks: ChecksApi,
     fleet: FleetApi,
     status: StatusApi,
@@ -42,7 +44,7 @@ def add_api(
         ApiEndpoint("GET", "/api/monitors/{id}", "viewer", monitors.get_monitor),
         ApiEndpoint("GET", "/api/monitors/{id}/history", "viewer", monitors.get_history),
         *jobs.endpoints(),
-        ApiEndpoint("GET", "/api/incidents", "viewer", monitors.list_incidents),
+        *incidents.endpoints(),
         ApiEndpoint("GET", "/api/report", "viewer", monitors.get_report),
         ApiEndpoint("POST", "/api/checks", "operator", checks.create_check),
         ApiEndpoint("GET", "/api/checks", "viewer", checks.list_checks),

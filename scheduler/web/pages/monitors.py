@@ -1,4 +1,4 @@
-"""The overview, a monitor's page, and the list of incidents."""
+"""The overview and a monitor's page."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -12,7 +12,7 @@ from common.errors import Unavailable
 from scheduler.fleet.health import Health
 from scheduler.history.base import Window
 from scheduler.web.api.endpoint import read_query
-from scheduler.web.api.monitors import SPANS, HistoryQuery, IncidentQuery, MonitorQuery, MonitorsApi
+from scheduler.web.api.monitors import SPANS, HistoryQuery, MonitorQuery, MonitorsApi
 from scheduler.web.auth.roles import route
 from scheduler.web.pages.rendering import Renderer, is_refresh
 
@@ -37,7 +37,6 @@ class MonitorPages:
             route("GET", "/", "viewer", self._overview),
             # Some proxies decode the %2F of an id that holds a slash.
             route("GET", "/monitors/{id:.+}", "viewer", self._monitor),
-            route("GET", "/incidents", "viewer", self._incidents),
         ]
 
     async def _overview(self, request: web.Request) -> web.Response:
@@ -70,14 +69,9 @@ class MonitorPages:
             past=past,
             history_problem=history_problem,
             suspected=api.alerts.suspected_regions(),
-            incidents=await api.list_incidents(IncidentQuery(id, limit=MONITOR_INCIDENTS)),
+            incidents=await api.alerts.incidents(monitor_ids=[id], limit=MONITOR_INCIDENTS),
             incident_limit=MONITOR_INCIDENTS,
         )
-
-    async def _incidents(self, request: web.Request) -> web.Response:
-        query = read_query(request, IncidentQuery)
-        incidents = await self.api.list_incidents(query)
-        return await self.renderer.page(request, "incidents.html", query=query, incidents=incidents)
 
 
 async def _from_history(

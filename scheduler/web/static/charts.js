@@ -38,6 +38,20 @@ function timeLabels(plot, times, axis, space, step) {
   });
 }
 
+// Tints the time between the two epoch seconds of `data-shade`.
+function shade(element) {
+  const tint = colour("--down-fill");
+  return (plot) => {
+    const { ctx, bbox } = plot;
+    const inPlot = (x) => Math.min(Math.max(x, bbox.left), bbox.left + bbox.width);
+    const [from, to] = JSON.parse(element.dataset.shade).map((time) => inPlot(plot.valToPos(time, "x", true)));
+    ctx.save();
+    Object.assign(ctx, { fillStyle: tint, globalAlpha: 0.12 });
+    ctx.fillRect(from, bbox.top, Math.max(to - from, 2), bbox.height);
+    ctx.restore();
+  };
+}
+
 function draw(element) {
   const { times, lines } = JSON.parse(element.dataset.chart);
   const axis = {
@@ -65,6 +79,7 @@ function draw(element) {
     ],
     series: [{ label: " ", value: (_, time) => (time == null ? "" : localTime(new Date(time * 1000))) }, ...series],
     legend: { markers: { dash: (_, n) => DASHES[(n - 1) % DASHES.length][0] } },
+    hooks: { drawClear: element.dataset.shade ? [shade(element)] : [] },
     cursor: { y: false, focus: { prox: 12 } },
   };
   return new uPlot(options, [times, ...lines.map(([, values]) => values)], element);

@@ -180,6 +180,10 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
         "/api/preflights": {"volumes": volumes},
         "/api/sets/{id}": {"content": {"channels": {"second": hook}}},
         "/api/sets/{id}/undo": None,
+        "/api/incidents/{id}/ack": None,
+        "/api/incidents/{id}/notes": {"text": "looking"},
+        "/api/incidents/{id}/retract": {"reason": "a drill"},
+        "/api/incidents/{id}/restore": None,
     }
     first = await site.api.put("/sets/team", json={"content": {"channels": {"first": hook}}})
     job = {"spec": {"id": "job", "request": {"kind": "heartbeat", "token": "t" * 16, "every": 60_000}}}
@@ -187,6 +191,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
     await site.visitor.get(f"/heartbeat/{'t' * 16}")
     assert first.is_success, first.text
     ids, called = {"monitors": "shop", "sets": "team"}, set()
+    ids["incidents"] = site.scheduler.alerts.state("shop").incident_id
 
     def check(value, part):
         schema = part["content"]["application/json"]["schema"]
@@ -195,7 +200,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             called.add((method.upper(), path))
-            if method == "delete" or path.endswith("/events"):
+            if method == "delete" or path.endswith(("/events", "/markdown")):
                 continue
             kind, body = path.split("/")[2], None if method == "get" else bodies.get(path, {"all": True})
             url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else ids.get(kind))

@@ -4,7 +4,14 @@ import asyncio
 from contextlib import suppress
 
 from scheduler.alerts.notify.channels.base import ChannelMessage, DeliveryError, unlogged
-from scheduler.alerts.notify.formatting import Paragraph, compose, fit, plain_text, utf16_length
+from scheduler.alerts.notify.formatting import (
+    Paragraph,
+    compose,
+    fit_lines,
+    links_within,
+    plain_text,
+    utf16_length,
+)
 from scheduler.config.channels import Apprise
 
 # We cannot know which markup the service reads, so its characters become harmless look-alikes.
@@ -16,8 +23,9 @@ _MAX_PARTS = 5
 async def send(settings: Apprise, message: ChannelMessage) -> None:
     title, paragraphs = compose(message.events, message.public_url)
     safe = [s._replace(heading=_inert(s.heading), lines=[*map(_inert, s.lines)]) for s in paragraphs]
-    failing = {event.problem for event in message.events if not event.ends}
-    kind = "failure" if "down" in failing else "warning" if failing else "success"
+    news = [event for event in message.events if event.type != "acknowledged"]
+    failing = {event.problem for event in news if not event.ends}
+    kind = "failure" if "down" in failing else "warning" if failing else "success" if news else "info"
     with unlogged("apprise", "urllib3.connectionpool"):
         await asyncio.to_thread(_notify, settings, _inert(title), safe, kind)
 
@@ -48,8 +56,11 @@ def _body(paragraphs: list[Paragraph], room: int) -> str:
     share, shortened = room // len(paragraphs), []
     for paragraph in paragraphs:
         url = paragraph.url if len(paragraph.url) <= share // 2 else ""
-        details = fit("\n".join(paragraph.lines), share - utf16_length(paragraph.heading + url))
-        shortened.append(paragraph._replace(lines=[details], url=url))
+        links = links_within(paragraph.links, share // 4)
+        details = fit_lines(
+            paragraph.lines, share - utf16_length("\n".join([paragraph.heading + url, *links]))
+        )
+        shortened.append(paragraph._replace(lines=[details], url=url, links=links))
     return plain_text(shortened)
 
 

@@ -5,7 +5,7 @@ import html
 from common.model.results import Json
 from scheduler.alerts.notify.channels.base import ChannelMessage
 from scheduler.alerts.notify.channels.http import post_message
-from scheduler.alerts.notify.formatting import Paragraph, compose, fit
+from scheduler.alerts.notify.formatting import Paragraph, compose, fit, fit_lines, links_within
 from scheduler.config.channels import Slack
 
 _MAX_HEADER = 150
@@ -35,7 +35,12 @@ def _blocks(paragraph: Paragraph, room: int) -> list[Json]:
     link = f"<{_escape(paragraph.url)}|Open in farcheck>"
     if not paragraph.url or len(link) > min(room // 2, _MAX_SECTION):
         link = ""
-    details = fit("\n".join(paragraph.lines), min(room - _MAX_HEADER - len(link), _MAX_SECTION), _escape)
+    # Plain text cannot be followed. These have no label, so each shows where it leads.
+    others = links_within(
+        [f"<{_escape(url)}>" for url in paragraph.links], min(room // 4, _MAX_SECTION - len(link) - 10)
+    )
+    link = "\n".join(filter(None, [link, *others]))
+    details = fit_lines(paragraph.lines, min(room - _MAX_HEADER - len(link), _MAX_SECTION), _escape)
     blocks: list[Json] = [
         {"type": "header", "text": _plain(fit(paragraph.heading, _MAX_HEADER, _escape, heading=True))},
         {"type": "section", "text": _plain(details)},

@@ -8,13 +8,17 @@ import msgspec
 from common.clock import SECOND
 from scheduler.alerts.notify.channels.base import ChannelMessage
 from scheduler.alerts.notify.channels.http import request
-from scheduler.alerts.notify.formatting import compose, link
+from scheduler.alerts.notify.formatting import compose, incident_link, monitor_link
 from scheduler.config.channels import Webhook
 
 
 async def send(settings: Webhook, message: ChannelMessage) -> None:
     title, _ = compose(message.events, message.public_url)
-    events = [{**msgspec.to_builtins(e), "url": link(e, message.public_url)} for e in message.events]
+    url = message.public_url
+    events = [
+        {**msgspec.to_builtins(e), "url": monitor_link(e, url), "incidentUrl": incident_link(e, url) or None}
+        for e in message.events
+    ]
     body = msgspec.json.encode({"version": 1, "summary": title, "events": events})
     timestamp = str(message.sent_at // SECOND)
     headers = {name.lower(): value for name, value in settings.headers.items()}

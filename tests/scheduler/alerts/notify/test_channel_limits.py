@@ -17,7 +17,7 @@ from scheduler.state.alert_types import Finding, Notice
 
 HOOK, PUBLIC_URL = "https://hooks.test/x", "https://status.test"
 TELEGRAM = "tgram://123456789:abcdefg_hijklmnop/100"
-TYPES = ("down", "degraded", "misconfigured", "trouble", "reminder", "recovered", "closed")
+TYPES = ("down", "degraded", "misconfigured", "trouble", "reminder", "recovered", "closed", "acknowledged")
 
 
 def size(text):
@@ -30,6 +30,8 @@ def message(count=1, filler="x", public_url=PUBLIC_URL):
     events = [
         Notice(f"id{n}", "down", text[:200], f"m{n}-{text}", 0, text, (), 0).alert(seen) for n in range(count)
     ]
+    description = " ".join(f"https://wiki.test/{n}/{'a&' * 140}" for n in range(5)) + text * 9
+    events = [replace(event, target=text, description=description, tags=(text,) * 9) for event in events]
     if count > 5:
         events = [replace(event, type=TYPES[n % len(TYPES)]) for n, event in enumerate(events)]
     return ChannelMessage(events, public_url, 0)

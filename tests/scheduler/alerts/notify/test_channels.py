@@ -25,7 +25,7 @@ from tests.support.waiting import reserved_port
 MARKUP = (
     "<!channel> <@U1> @everyone [click](https://evil.test) *b* \u202e\r\nBcc: x@evil.test =?utf-8?q?=0A?="
 )
-LINK = "https://status.test/monitors/api"
+LINK = "https://status.test/incidents/id0"
 
 
 def message(count=1, name="Shop API", cause="got 503", findings=1):
@@ -57,7 +57,12 @@ async def test_a_webhook_passes_the_reference_signature_check(post, secret):
     assert verifier.verify(post.request.content, headers) == body
     with pytest.raises(WebhookVerificationError):
         verifier.verify(post.request.content.replace(b"down", b"up"), headers)
-    assert (headers["x-team"], body["summary"], body["events"][0]["url"]) == ("ops", "Shop API is down", LINK)
+    assert (headers["x-team"], body["summary"], body["events"][0]["incidentUrl"]) == (
+        "ops",
+        "Shop API is down",
+        LINK,
+    )
+    assert body["events"][0]["url"] == "https://status.test/monitors/api"
 
 
 async def test_slack(post):

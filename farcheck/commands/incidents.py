@@ -1,0 +1,115 @@
+"""`farcheck incident`, for those who respond."""
+
+from urllib.parse import quote
+
+import click
+
+from common.clock import format_duration, iso, wall_clock
+from common.errors import BadInput
+from common.model.results import Json
+from common.words import counted
+from farcheck.client import Client
+from farcheck.options.incidents import (
+    AcknowledgeOptions,
+    ListIncidentsOptions,
+    NoteOptions,
+    OneIncident,
+    RetractOptions,
+    ShowIncidentOptions,
+)
+from farcheck.output import print_json, print_table, say
+from farcheck.values import parse_time
+
+
+def list_incidents(options: ListIncidentsOptions) -> None:
+    now = wall_clock()
+    times = {
+        name: parse_time(text, now) for name, text in (("from", options.start), ("to", options.end)) if text
+    }
+    query = {"open": options.only_open, "monitorId": options.monitor, "limit": options.limit, **times}
+    incidents = Client(options).call("GET", "/incidents", None, page=options.page, **query)
+    if options.as_json:
+        print_json(incidents)
+    elif incidents:
+        rows = (
+            (
+                i["id"],
+                i["monitorName"],
+                i["status"],
+                iso(i["startedAt"]),
+                _lasted(i, now),
+                _state(i),
+                i["reason"],
+            )
+            for i in incidents
+        )
+        print_table(["id", "monitor", "status", "began", "lasted", "state", "cause"], rows, left=range(7))
+    more = f". For any more, add --page {options.page + 1}" if len(incidents) == options.limit else ""
+    if more or not options.as_json:
+        say(counted(len(incidents), "incident") + more, aside=options.as_json)
+
+
+def show_incident(options: ShowIncidentOptions) -> None:
+    if options.as_markdown:
+        if options.as_json:
+            raise BadInput("give either --json or --markdown")
+        click.echo(Client(options).text(f"{_path(options)}/markdown"), nl=False)
+        return
+    incident = Client(options).call("GET", _path(options))
+    if options.as_json:
+        print_json([incident])
+        return
+    lasted = _lasted(incident, wall_clock())
+    say(f"{incident['monitorName']}: {incident['status']} for {lasted}, {_state(incident)}")
+    details = (incident["reason"], incident["target"], incident["description"], ", ".join(incident["tags"]))
+    for line in "\n".join(filter(None, details)).splitlines():
+        say(line)
+    say()
+    for item in incident["timeline"]:
+        repeats = f" ({item['times']:,} times, the last at {iso(item['lastAt'])})" if item["lastAt"] else ""
+        say(f"{iso(item['at'])}  {item['summary']}{repeats}")
+        for line in item["text"].splitlines():
+            say(f"{'':24}{line}")
+    if problem := incident["timelineProblem"]:
+        say(f"Entries may be missing, because the database is failing: {problem}", aside=True)
+
+
+def acknowledge(options: AcknowledgeOptions) -> None:
+    _act(options, "ack", None, "{monitorName} is acknowledged by {acknowledgedBy}.")
+
+
+def add_note(options: NoteOptions) -> None:
+    _act(options, "notes", {"text": options.text}, "Added the note to the incident of {monitorName}.")
+
+
+def retract(options: RetractOptions) -> None:
+    if options.undo:
+        _act(options, "restore", None, "The incident of {monitorName} counts again.")
+    else:
+        _act(options, "retract", {"reason": options.reason}, "The incident of {monitorName} is retracted.")
+
+
+def _act(options: OneIncident, action: str, body: Json | None, done: str) -> None:
+    incident = Client(options).call("POST", f"{_path(options)}/{action}", body)
+    if options.as_json:
+        print_json([incident])
+    else:
+        say(done.format_map(incident))
+
+
+def _path(options: OneIncident) -> str:
+    """The id may be given as the link in an alert."""
+    if not (id_ := options.id.rpartition("/incidents/")[2].partition("#")[0].strip()):
+        raise BadInput("give an incident's id; `farcheck incident list` shows them")
+    return f"/incidents/{quote(id_, safe='').replace('.', '%2E')}"
+
+
+def _lasted(incident: Json, now: int) -> str:
+    return format_duration(max(0, round((incident["endedAt"] or now) - incident["startedAt"], -3)))
+
+
+def _state(incident: Json) -> str:
+    answer = f"acknowledged by {by}" if (by := incident["acknowledgedBy"]) else ""
+    return ", ".join(
+        filter(None, [incident["ending"] or "ongoing", "retracted" if incident["retracted"] else answer])
+    )

@@ -1,0 +1,99 @@
+"""Puts an incident's timeline in order and into words, for its page, the API and the Markdown export."""
+
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+from msgspec import Struct
+
+from common.clock import format_duration
+from scheduler.state.alert_types import Incident
+from scheduler.state.timeline import EntryKind, TimelineEntry
+
+_ORDER = get_args(EntryKind)
+_SUMMARIES: dict[EntryKind, str] = {
+    "failed": "First failure in {subject}",
+    "slow": "First slow check in {subject}",
+    "cause": "The cause changed",
+    "sent": "{what} sent to {subject}",
+    "failing": "{what} could not be sent to {subject}",
+    "dropped": "{what} for {subject} was dropped",
+    "escalated": "Escalated to {subject}",
+    "silenced": "Notifications were silenced",
+    "acknowledged": "Acknowledged by {by}",
+    "note": "Note from {by}",
+    "update": "Public update from {by}: {detail}",
+    "retracted": "Retracted by {by}",
+    "restored": "Retraction undone by {by}",
+    "checked": "A check on demand counted as a round",
+}
+_NOTIFICATIONS = {
+    "reminder": "Reminder",
+    "acknowledged": "Acknowledgement",
+    "recovered": "Recovery",
+    "closed": "End of the alert",
+}
+_OUTCOMES: dict[str, EntryKind] = {"error": "failed", "degraded": "slow"}
+ENDINGS = {
+    "recovered": "Recovered",
+    "changed": "Continued as another incident",
+    "paused": "Ended when the monitor was paused",
+    "removed": "Ended when the monitor was removed",
+    "closed": "Ended with the monitor's service hours",
+    "maintenance": "Ended when maintenance began",
+}
+
+
+class TimelineItem(Struct, frozen=True, rename="camel", gc=False):
+    """One line of an incident's timeline."""
+
+    at: int
+    kind: EntryKind
+    summary: str
+    text: str = ""
+    """A target's or a person's own words. Of an entry that repeats, the last."""
+    subject: str = ""
+    """The regions or channels that it is about."""
+    by: str = ""
+    times: int = 1
+    last_at: int | None = None
+
+
+def narrate(incident: Incident, entries: Iterable[TimelineEntry]) -> list[TimelineItem]:
+    """Return the timeline, oldest first. An incident with no entries gets what its own fields tell."""
+    recorded = sorted(entries, key=lambda entry: (len(entry.key), entry.key))
+    items = [*_beginning_and_end(incident), *map(_item, [*recorded, *_unrecorded(incident, recorded)])]
+    return sorted(items, key=lambda item: (item.at, _ORDER.index(item.kind)))
+
+
+def _item(entry: TimelineEntry) -> TimelineItem:
+    what = _NOTIFICATIONS.get(entry.detail, "Alert")
+    summary = _SUMMARIES[entry.kind].format(
+        what=what, subject=entry.subject, by=entry.by, detail=entry.detail
+    )
+    return TimelineItem(
+        entry.at, entry.kind, summary, entry.text, entry.subject, entry.by, entry.times, entry.last_at
+    )
+
+
+def _beginning_and_end(incident: Incident) -> Iterator[TimelineItem]:
+    began = f"{incident.status.capitalize()} by quorum" if incident.monitor_id else "Opened by hand"
+    yield TimelineItem(
+        incident.started_at, "opened", began, "" if incident.cause_changes else incident.reason
+    )
+    if incident.ended_at is not None:
+        lasted = format_duration(round(incident.ended_at - incident.started_at, -3))
+        ending = ENDINGS.get(incident.ending or "", "Ended")
+        yield TimelineItem(incident.ended_at, "ended", f"{ending}, after {lasted}")
+
+
+def _unrecorded(incident: Incident, entries: list[TimelineEntry]) -> Iterator[TimelineEntry]:
+    """Yield the failures and the acknowledgement that the incident has, and its entries lack."""
+    recorded = {(entry.kind, entry.subject) for entry in entries}
+    for finding in incident.findings:
+        kind = _OUTCOMES.get(finding.outcome)
+        if kind and (regions := ", ".join(r for r in finding.regions if (kind, r) not in recorded)):
+            yield TimelineEntry(incident.id, "", kind, incident.started_at, regions, text=finding.message)
+    if incident.acknowledged_by and incident.acknowledged_at and ("acknowledged", "") not in recorded:
+        yield TimelineEntry(
+            incident.id, "", "acknowledged", incident.acknowledged_at, by=incident.acknowledged_by
+        )
