@@ -154,7 +154,7 @@ class StepsRequest(MonitorRequest, frozen=True, tag="steps"):
             captured |= dict.fromkeys(step.capture or (), "")
 
     def check_assertion(self, assertion: Assertion) -> None:
-        raise ValueError("with steps, assertions go in the step whose response they test")
+        raise ValueError("assertions go in the step whose response they test")
 
 
 def _check_placeholders(step: Step, at: KeyPath, captured: Values) -> None:
