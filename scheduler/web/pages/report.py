@@ -1,0 +1,89 @@
+"""The report's page, and its download."""
+
+import asyncio
+import io
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from typing import Annotated
+from zoneinfo import available_timezones
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from common.clock import SECOND, Clock
+from common.model.results import Json
+from scheduler.history.report_table import flatten, month_range, parse_zone, write_csv
+from scheduler.live_config import LiveConfig
+from scheduler.web.api.endpoint import read_query
+from scheduler.web.api.paging import page_of
+from scheduler.web.api.report import By, Name, ReportApi, ReportQuery
+from scheduler.web.auth.roles import route
+from scheduler.web.pages.rendering import Renderer
+
+LINES_A_PAGE = 50
+
+
+class MonthQuery(Struct):
+    month: Name = ""
+    timezone: Name = "UTC"
+    by: By = "monitor"
+    tag: Name = ""
+    page: Annotated[int, Meta(ge=1)] = 1
+
+
+@dataclass
+class ReportPages:
+    api: ReportApi
+    config: LiveConfig
+    renderer: Renderer
+    clock: Clock
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            route("GET", "/report", "viewer", self._page),
+            route("GET", "/report.csv", "viewer", self._csv),
+        ]
+
+    async def _page(self, request: web.Request) -> web.Response:
+        """It shows no checks, so it never asks the row store."""
+        query = read_query(request, MonthQuery)
+        zone = parse_zone(query.timezone)
+        query.month = query.month or datetime.fromtimestamp(self.clock() // SECOND, zone).strftime("%Y-%m")
+        start, end = month_range(query.month, zone)
+        groups = page_of(self.api.groups(query.by, query.tag, start, end), query.page, LINES_A_PAGE)
+        return await self.renderer.page(
+            request,
+            "report.html",
+            query=query,
+            title=datetime.fromtimestamp(start // SECOND, zone).strftime("%B %Y"),
+            end=end,
+            zones=await asyncio.to_thread(_zones),
+            listing=groups,
+            lines=list(zip(groups.items, await self.api.times(groups.items, start, end), strict=True)),
+            monitors=self.config.current.monitors,
+            partial=self.api.availability.catching_up,
+        )
+
+    async def _csv(self, request: web.Request) -> web.Response:
+        query, file = read_query(request, ReportQuery), io.StringIO()
+        lines: list[Json] = []
+        while True:
+            report = await self.api.get_report(query)
+            lines += msgspec.to_builtins(report.lines)
+            if report.next is None:
+                break
+            query.after = report.next
+        await asyncio.to_thread(lambda: write_csv(file, flatten(lines, query.by), query.by))
+        name = f"farcheck-{query.month.strip() or f'{report.start}-{report.end}'}-by-{query.by}.csv"
+        return web.Response(
+            text=file.getvalue(),
+            content_type="text/csv",
+            headers={"Content-Disposition": f'attachment; filename="{name}"'},
+        )
+
+
+@cache
+def _zones() -> list[str]:
+    return sorted(zone for zone in available_timezones() if "/" in zone and not zone.startswith("Etc/"))
