@@ -1,7 +1,7 @@
 """Parses the values that people give to commands."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 import click
@@ -44,9 +44,9 @@ def private_targets(text: str) -> bool | tuple[IPv4Network | IPv6Network, ...]:
         raise BadInput(f"ALLOW_PRIVATE_TARGETS takes true, false or a list of CIDRs: {error}") from None
 
 
-def parse_time(text: str, now: int, *, need_zone: bool = False) -> int:
+def parse_time(text: str, now: int, *, need_zone: bool = False, zone: tzinfo = UTC) -> int:
     try:
-        at = _read_time(text, now, need_zone)
+        at = _read_time(text, now, need_zone, zone)
     except ValueError:
         raise BadInput(f"{text!r} is not a time; write it like 2031-05-04T09:00Z, +2h, -7d or now") from None
     if not 0 <= at < _YEAR_2100:
@@ -54,7 +54,7 @@ def parse_time(text: str, now: int, *, need_zone: bool = False) -> int:
     return at
 
 
-def _read_time(text: str, now: int, need_zone: bool) -> int:
+def _read_time(text: str, now: int, need_zone: bool, zone: tzinfo) -> int:
     if text == "now":
         return now
     if text.startswith(("+", "-")):
@@ -62,4 +62,4 @@ def _read_time(text: str, now: int, need_zone: bool) -> int:
     moment = datetime.fromisoformat(text)
     if need_zone and moment.tzinfo is None:
         raise BadInput(f"{text!r} has no time zone; end it with Z for UTC, or an offset such as +02:00")
-    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)
+    return round(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND)

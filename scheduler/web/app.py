@@ -21,6 +21,7 @@ from scheduler.web.api.holds import HoldsApi
 from scheduler.web.api.incidents import IncidentsApi
 from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
+from scheduler.web.api.report import ReportApi
 from scheduler.web.api.sets import SetsApi
 from scheduler.web.api.status import StatusApi
 from scheduler.web.api.table import add_api
@@ -43,6 +44,7 @@ from scheduler.web.pages.incidents import IncidentPages
 from scheduler.web.pages.login import LoginPages
 from scheduler.web.pages.monitors import MonitorPages
 from scheduler.web.pages.rendering import Assets, Renderer
+from scheduler.web.pages.report import ReportPages
 from scheduler.web.pages.sets import SetPages
 from scheduler.web.pages.status import StatusPages
 from scheduler.web.status_cache import StatusCache
@@ -101,7 +103,8 @@ def _add_dashboard(
     app: web.Application, s: Scheduler, access: AccessApi, cache: StatusCache, renderer: Renderer
 ) -> None:
     """Add the API and the pages, which call the API's functions."""
-    monitors = MonitorsApi(s.live_config, cache, s.alerts, s.history, s.clock)
+    monitors = MonitorsApi(s.live_config, cache, s.alerts, s.history, s.clock, s.holds, s.availability)
+    report = ReportApi(s.availability, s.history)
     checks = ChecksApi(s.live_config, s.on_demand)
     fleet = FleetApi(s.status, s.alerts, s.router, s.fleet, s.dead_letters, s.preflights)
     status = StatusApi(s.live_config, cache, s.alerts, s.clock)
@@ -109,10 +112,11 @@ def _add_dashboard(
     holds = HoldsApi(s.holds, s.live_config, s.clock)
     jobs = JobsApi(s.jobs, s.settings.public_url)
     incidents = IncidentsApi(s.live_config, s.alerts, s.history, s.clock)
-    add_api(app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds)
+    add_api(app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds, report)
+    app.add_routes(ReportPages(report, s.live_config, renderer, s.clock).routes())
     app.add_routes(HoldPages(holds, cache, renderer).routes())
     app.add_routes(SetPages(sets, renderer).routes())
-    app.add_routes(MonitorPages(monitors, s.health, renderer).routes())
+    app.add_routes(MonitorPages(monitors, s.health, renderer, jobs).routes())
     app.add_routes(IncidentPages(incidents, renderer).routes())
     app.add_routes(CheckPages(checks, cache, s.fleet, renderer).routes())
     app.add_routes(FleetPages(fleet, renderer).routes())

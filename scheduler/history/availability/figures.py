@@ -73,15 +73,15 @@ class Timeline(Struct):
 class Figures(Struct, rename="camel", gc=False):
     """Availability is null if no time was observed, and coverage if none should have been."""
 
-    availability_percent: float | None
-    coverage_percent: float | None
-    downtime_seconds: int
-    incidents: int
-    slo_percent: float | None
-    budget_left_seconds: int | None
-    maintenance_seconds: int
-    down_in_maintenance_seconds: int
-    observed_seconds: int
+    availability_percent: float | None = None
+    coverage_percent: float | None = None
+    downtime_seconds: int | None = None
+    incidents: int | None = None
+    slo_percent: float | None = None
+    budget_left_seconds: int | None = None
+    maintenance_seconds: int | None = None
+    down_in_maintenance_seconds: int | None = None
+    observed_seconds: int | None = None
 
 
 def percent(part: int, whole: int, places: int = 4) -> float | None:

@@ -1,21 +1,32 @@
 """Monitors: their present state and their history."""
 
 import asyncio
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from common.clock import DAY, HOUR, Clock
+from common.errors import Unavailable
 from common.model.redaction import shown_target
 from common.model.results import Outcome
 from scheduler.alerts.service import Alerts
 from scheduler.config.model import Monitor
-from scheduler.history.base import History, MonitorHistory, ReportPage, Window
+from scheduler.history.availability.figures import Figures
+from scheduler.history.availability.service import Availability
+from scheduler.history.base import History, MonitorHistory, Window
+from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
+from scheduler.state.holds import Hold
 from scheduler.web.api.endpoint import found
-from scheduler.web.status_cache import State, StatusCache, state_of
+from scheduler.web.api.paging import page_of
+from scheduler.web.status_cache import IndexEntry, State, StatusCache, state_of
 
 Span = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
 SPANS: dict[Span, int] = {
@@ -27,6 +38,7 @@ SPANS: dict[Span, int] = {
     "90d": 90 * DAY,
 }
 Time = Annotated[int, Meta(ge=0, le=2**47)]
+AVAILABILITY_SECONDS = 1
 
 
 class RegionReading(Struct, rename="camel"):
@@ -51,10 +63,19 @@ class MonitorView(Struct, rename="camel", kw_only=True):
     source: str
     """The applied set that holds it. Empty for the scheduler's own files."""
     state: State
+    availability_percent: float | None = None
+    """Over the last 24 hours, as is coverage. Null if nothing was observed, or the database is away."""
+    coverage_percent: float | None = None
+    slo_percent: float | None
     since: int | None
     reason: str
     problem: str
+    warning: str
     held_by: str | None
+    silence: Hold | None
+    """The active one that ends last."""
+    maintenance: Hold | None
+    """The same, of declared windows. A calendar's show only in `state`."""
     regions: list[RegionReading]
 
 
@@ -82,15 +103,27 @@ class HistoryQuery(Struct):
 
 
 class HistoryView(Struct):
+    availability: Figures
     window: Window
     history: MonitorHistory
 
 
-class ReportQuery(Struct, rename="camel"):
-    start: Time = field(name="from")
-    end: Time = field(name="to")
-    by_region: bool = False
-    after: str = ""
+class TagQuery(Struct):
+    search: Annotated[str, Meta(max_length=200)] = ""
+    page: Annotated[int, Meta(ge=1)] = 1
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 200
+
+
+class TagCount(Struct):
+    tag: str
+    monitors: int
+
+
+class TagPage(Struct):
+    total: int
+    page: int
+    pages: int
+    tags: list[TagCount]
 
 
 @dataclass
@@ -100,42 +133,72 @@ class MonitorsApi:
     alerts: Alerts
     history: History
     clock: Clock
+    holds: Holds
+    availability: Availability
 
     async def list_monitors(self, query: MonitorQuery) -> MonitorPage:
         """Monitors, worst first and then by name.
 
-        Every word of `search` must be in the id, name, target or tags. A page past the end is empty.
+        Every word of `search` must be in the id, name, target or tags, and the closest matches come first.
+        A page past the end is empty.
         """
+        listing = await self.listing(query)
+        if listing.page != query.page:
+            return replace(listing, page=query.page, monitors=[])
+        await self._add_availability(listing.monitors)
+        return listing
+
+    async def listing(self, query: MonitorQuery) -> MonitorPage:
+        """Return the monitors' states, from memory. A page past the end gives the last one."""
         groups = await (await self.cache.snapshot()).matching(query.search, query.tag)
-        chosen = [groups[query.state]] if query.state else list(groups.values())
-        total = sum(map(len, chosen))
-        start = min((query.page - 1) * query.limit, total)
-        views = []
-        for entry in islice(chain(*chosen), start, start + query.limit):
+        entries = groups[query.state] if query.state else list(chain(*groups.values()))
+        if query.search.strip():
+            entries = await asyncio.to_thread(_closest_first, entries, query.search)
+        page, views = page_of(entries, query.page, query.limit), []
+        for entry in page.items:
             views.append(self._view(entry.monitor))
             if len(views) % 25 == 0:
                 await asyncio.sleep(0)
         counts = {state: len(entries) for state, entries in groups.items()}
-        return MonitorPage(counts, total, query.page, max(1, -(-total // query.limit)), views)
+        return MonitorPage(counts, page.total, page.page, page.pages, views)
+
+    async def list_tags(self, query: TagQuery) -> TagPage:
+        """Tags by name, and how many monitors have each. A page past the end gives the last one."""
+        counts = Counter(
+            tag for monitor in self.config.current.monitors.values() for tag in set(monitor.tags)
+        )
+        search = query.search.strip().casefold()
+        tags = sorted((tag for tag in counts if search in tag.casefold()), key=lambda t: (t.casefold(), t))
+        page = page_of(tags, query.page, query.limit)
+        return TagPage(page.total, page.page, page.pages, [TagCount(tag, counts[tag]) for tag in page.items])
 
     async def get_monitor(self, id: str) -> MonitorView:
-        """A monitor's state, and what each region saw last."""
+        """A monitor's state, its availability in the last 24 hours, and what each region saw last."""
+        await self._add_availability([view := self.state(id)])
+        return view
+
+    def state(self, id: str) -> MonitorView:
         return self._view(self._find(id))
 
     async def get_history(self, id: str, query: HistoryQuery) -> HistoryView:
-        """Uptime and latency percentiles, step by step, by region and phase, and recent failures.
+        """Availability, then uptime and latency percentiles by step, region and phase, and recent failures.
 
-        Durations are in microseconds.
+        Durations are in microseconds. Availability is by quorum, so `region` does not change it.
         """
-        window = Window.last(SPANS[query.span], self.clock())
-        return HistoryView(window, await self.history.monitor(self._find(id).id, window, query.region))
+        monitor, window = self._find(id), Window.last(SPANS[query.span], self.clock())
+        history = await self.history.monitor(id, window, query.region)
+        times = (await self.availability.totals([id], window.start, window.end))[id]
+        return HistoryView(times.figures(monitor.slo), window, history)
 
-    async def get_report(self, query: ReportQuery) -> ReportPage:
-        """Uptime and latency percentiles of every monitor, from `from` up to but excluding `to`.
-
-        Give each page's `next` as `after`, until it is null. Pages vary in length, and may be empty.
-        """
-        return await self.history.report(query.start, query.end, by_region=query.by_region, after=query.after)
+    async def _add_availability(self, views: Sequence[MonitorView]) -> None:
+        """The state comes from memory, so it is still given while the database is away."""
+        window = Window.last(DAY, self.clock())
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(AVAILABILITY_SECONDS):
+                totals = await self.availability.totals([view.id for view in views], window.start, window.end)
+            for view in views:
+                view.availability_percent = totals[view.id].availability_percent
+                view.coverage_percent = totals[view.id].coverage_percent
 
     def _find(self, id: str) -> Monitor:
         return found(self.config.current.monitors.get(id), "monitor")
@@ -151,15 +214,19 @@ class MonitorsApi:
             description=monitor.description,
             kind=monitor.spec.kind,
             target=shown_target(monitor.spec),
-            interval=monitor.spec.interval,
+            interval=monitor.period,
             tags=monitor.tags,
             public=monitor.public,
             source=monitor.source,
             state=state,
+            slo_percent=monitor.slo,
             since=now.since if checked else None,
             reason=now.reason if checked else "",
             problem=now.problem,
+            warning=now.warning,
             held_by=now.held_by,
+            silence=self.holds.covering("silence", monitor),
+            maintenance=self.holds.covering("maintenance", monitor),
             regions=[
                 RegionReading(region, seen.outcome, seen.timestamp, seen.latency_us, seen.message)
                 if (seen := readings.get(region))
@@ -167,3 +234,16 @@ class MonitorsApi:
                 for region in monitor.regions
             ],
         )
+
+
+def _closest_first(entries: Sequence[IndexEntry], search: str) -> list[IndexEntry]:
+    """Put first a monitor that the search names, then those that have more of its words as whole words."""
+    words = search.casefold().split()
+    whole = [re.compile(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])").search for word in set(words)]
+
+    def distance(entry: IndexEntry) -> int:
+        if words in (entry.monitor.name.casefold().split(), entry.monitor.id.casefold().split()):
+            return -1
+        return sum(not find(entry.words) for find in whole)
+
+    return sorted(entries, key=distance)

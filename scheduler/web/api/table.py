@@ -15,6 +15,7 @@ from scheduler.web.api.incidents import IncidentsApi
 from scheduler.web.api.jobs import JobsApi
 from scheduler.web.api.monitors import MonitorsApi
 from scheduler.web.api.openapi import document
+from scheduler.web.api.report import ReportApi
 from scheduler.web.api.sets import SetsApi
 from scheduler.web.api.status import StatusApi
 
@@ -30,6 +31,7 @@ def add_api(
     sets: SetsApi,
     jobs: JobsApi,
     holds: HoldsApi,
+    report: ReportApi,
 ) -> None:
     @cache
     def describe() -> Json:
@@ -45,7 +47,8 @@ def add_api(
         ApiEndpoint("GET", "/api/monitors/{id}/history", "viewer", monitors.get_history),
         *jobs.endpoints(),
         *incidents.endpoints(),
-        ApiEndpoint("GET", "/api/report", "viewer", monitors.get_report),
+        ApiEndpoint("GET", "/api/report", "viewer", report.get_report),
+        ApiEndpoint("GET", "/api/tags", "viewer", monitors.list_tags),
         ApiEndpoint("POST", "/api/checks", "operator", checks.create_check),
         ApiEndpoint("GET", "/api/checks", "viewer", checks.list_checks),
         ApiEndpoint("GET", "/api/checks/{id}", "viewer", checks.get_check),

@@ -10,13 +10,14 @@ import msgspec
 from common.clock import SECOND
 from common.model.results import Json, Row
 from common.words import counted
+from scheduler.history.availability.figures import Times
 from scheduler.history.base import PERCENTS, PHASES, MonitorHistory, Percentiles, Tally, Window
-from scheduler.web.pages.formats import PHASE_LABELS
+from scheduler.web.pages.formats import PHASE_LABELS, availability, coverage, downtime
 
 T = TypeVar("T")
 
 BAD_SHARE = 0.1
-"""With this share of a step's checks failed its bar is drawn as down, and with this share slow as uneven."""
+"""A bar is down with this share of its checks failed, and degraded with this share slow or retried."""
 
 
 def bar(tally: Tally) -> tuple[str, str]:
@@ -29,7 +30,29 @@ def bar(tally: Tally) -> tuple[str, str]:
         return grade, f"{tally.failed:,} of {checks} failed"
     if tally.degraded >= tally.checks * BAD_SHARE:
         return "degraded", f"{tally.degraded:,} of {checks} slow"
+    if tally.retried:
+        grade = "degraded" if tally.retried >= tally.checks * BAD_SHARE else "up"
+        return grade, f"{checks} passed, {tally.retried:,} only on a retry"
     return "up", f"{checks} passed"
+
+
+def time_bar(times: Times) -> tuple[str, str]:
+    """Return an availability bar's grade and its label. Any downtime shows, and so does a gap."""
+    if not times.observed:
+        if times.owed:
+            return "missing", "not observed"
+        return ("maintenance", "maintenance") if times.maintenance else ("missing", "not checked")
+    words = [f"{availability(times)} available"]
+    for name, ms in (
+        ("down", times.down),
+        ("degraded", times.degraded),
+        ("in maintenance", times.maintenance),
+    ):
+        words += [f"{downtime(ms)} {name}"] if ms else []
+    words += [f"{coverage(times)} coverage"] if times.poorly_covered else []
+    slow = times.degraded >= times.observed * BAD_SHARE
+    grade = "down" if times.down else "degraded" if slow else "partly" if times.poorly_covered else "up"
+    return grade, ", ".join(words)
 
 
 def charts(history: MonitorHistory, window: Window, percent: int) -> dict[str, Json]:

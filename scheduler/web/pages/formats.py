@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote
 
-from common.clock import MINUTE, SECOND, floor, format_duration, iso
+from common.clock import DAY, HOUR, MINUTE, SECOND, floor, format_duration, iso
 from common.words import counted
+from scheduler.history.availability.figures import Times, percent
 from scheduler.history.base import Tally
 
 NOTHING = "\N{EN DASH}"
@@ -66,6 +67,31 @@ def uptime(tally: Tally) -> str:
     return f"{(tally.checks - tally.failed) * 10_000 // tally.checks / 100:.2f}%"
 
 
+def availability(times: Times) -> str:
+    return _share(times.observed - times.down, times.observed)
+
+
+def coverage(times: Times) -> str:
+    return _share(times.observed, times.owed)
+
+
+def _share(part: int, whole: int) -> str:
+    """Rounded down, with a third decimal from 99.9% on."""
+    if part == whole:
+        return "100%" if whole else NOTHING
+    places = 3 if part * 1000 >= whole * 999 else 2
+    return f"{percent(part, whole, places):.{places}f}%" if part else "0%"
+
+
+def downtime(ms: int) -> str:
+    """A duration in its two largest units, rounded up."""
+    return duration(-floor(-ms, SECOND if ms < HOUR else MINUTE if ms < DAY else HOUR))
+
+
+def slo(target: float | None) -> str:
+    return NOTHING if target is None else f"{target:.10g}%"
+
+
 def utc(at: int) -> str:
     return f"{iso(at)[:16].replace('T', ' ')} UTC"
 
@@ -77,6 +103,7 @@ def printable(text: str) -> str:
 
 FILTERS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (millis, micros, duration, elapsed, uptime, counted, utc, iso, printable)},
+    **{f.__name__: f for f in (availability, coverage, downtime, slo)},
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),
 }

@@ -12,7 +12,8 @@ from common.errors import Unavailable
 from scheduler.fleet.health import Health
 from scheduler.history.base import Window
 from scheduler.web.api.endpoint import read_query
-from scheduler.web.api.monitors import SPANS, HistoryQuery, MonitorQuery, MonitorsApi
+from scheduler.web.api.jobs import JobsApi
+from scheduler.web.api.monitors import SPANS, HistoryQuery, MonitorQuery, MonitorsApi, TagQuery
 from scheduler.web.auth.roles import route
 from scheduler.web.pages.rendering import Renderer, is_refresh
 
@@ -31,19 +32,24 @@ class MonitorPages:
     api: MonitorsApi
     health: Health
     renderer: Renderer
+    jobs: JobsApi
 
     def routes(self) -> list[web.RouteDef]:
         return [
             route("GET", "/", "viewer", self._overview),
+            route("GET", "/tags", "viewer", self._tags),
             # Some proxies decode the %2F of an id that holds a slash.
             route("GET", "/monitors/{id:.+}", "viewer", self._monitor),
         ]
 
     async def _overview(self, request: web.Request) -> web.Response:
         api, query = self.api, read_query(request, MonitorQuery)
-        listing = await api.list_monitors(query)
+        listing = await api.listing(query)
         ids, window = [monitor.id for monitor in listing.monitors], Window.last(DAY, api.clock())
-        uptimes, history_problem = await _from_history(request, lambda: api.history.uptime(ids, window))
+        (timelines, problem), (uptimes, history_problem) = await asyncio.gather(
+            _from_history(request, lambda: api.availability.timelines(ids, window)),
+            _from_history(request, lambda: api.history.uptime(ids, window)),
+        )
         return await self.renderer.page(
             request,
             "overview.html",
@@ -52,22 +58,36 @@ class MonitorPages:
             tags=(await api.cache.snapshot()).index.tags,
             conditions=[c.cause for c in self.health.conditions() if c.kind != "config"],
             window=window,
+            timelines=timelines or {},
             uptimes=uptimes or {},
-            history_problem=history_problem,
+            history_problem=history_problem or problem,
+        )
+
+    async def _tags(self, request: web.Request) -> web.Response:
+        query = read_query(request, TagQuery)
+        return await self.renderer.page(
+            request, "tags.html", query=query, listing=await self.api.list_tags(query)
         )
 
     async def _monitor(self, request: web.Request) -> web.Response:
         api, id, query = self.api, request.match_info["id"], read_query(request, ChartQuery)
-        monitor = await api.get_monitor(id)
-        past, history_problem = await _from_history(request, lambda: api.get_history(id, query))
+        monitor = api.state(id)
+        window = Window.last(SPANS[query.span], api.clock())
+        (timelines, problem), (history, history_problem) = await asyncio.gather(
+            _from_history(request, lambda: api.availability.timelines([id], window)),
+            _from_history(request, lambda: api.history.monitor(id, window, query.region)),
+        )
         return await self.renderer.page(
             request,
             "monitor.html",
             monitor=monitor,
+            job=await self.jobs.view(id),
             query=query,
             spans=SPANS,
-            past=past,
-            history_problem=history_problem,
+            window=window,
+            timeline=timelines and timelines[id],
+            history=history,
+            history_problem=history_problem or problem,
             suspected=api.alerts.suspected_regions(),
             incidents=await api.alerts.incidents(monitor_ids=[id], limit=MONITOR_INCIDENTS),
             incident_limit=MONITOR_INCIDENTS,
@@ -77,7 +97,7 @@ class MonitorPages:
 async def _from_history(
     request: web.Request, ask: Callable[[], Coroutine[None, None, T]]
 ) -> tuple[T | None, str]:
-    """Return what History gives, or why it gave nothing, so that the page can still show the state."""
+    """Return what a store gives, or why it gave nothing, so that the page can still show the state."""
     if is_refresh(request):
         return None, ""
     try:

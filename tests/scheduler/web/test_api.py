@@ -225,9 +225,25 @@ async def test_a_slow_report_tells_its_progress_apart_from_its_lines(site, monke
     monkeypatch.setenv("NO_PROXY", "*")
     login = {"scheduler_url": (site.url,), "dashboard_token": TOKEN}
     options = ReportOptions(
-        start="-1d", end="+1h", by_region=False, as_csv=True, as_json=False, data_dir=tmp_path, **login
+        start="-1d",
+        end="+1h",
+        by_region=False,
+        month=None,
+        timezone="UTC",
+        by="monitor",
+        tag=None,
+        no_checks=False,
+        as_csv=True,
+        as_json=False,
+        data_dir=tmp_path,
+        **login,
     )
     await asyncio.to_thread(print_report, options)
     printed = capsys.readouterr()
-    assert [line.split(",")[0] for line in printed.out.splitlines()] == ["monitorId", "payroll", "shop"]
+    assert [line.split(",")[0] for line in printed.out.splitlines()] == [
+        "monitorId",
+        "payroll",
+        "shop",
+        "works",
+    ]
     assert "1 line so far" in printed.err

@@ -94,7 +94,9 @@ async def test_steps_without_checks_are_drawn_as_missing(site):
     await site.log_in()
     for span, grades in [("1h", ["missing"] * 57 + ["up", "down", "degraded"]), ("90d", ["missing"] * 88)]:
         page = (await site.visitor.get(f"/monitors/shop?span={span}&percent=99")).text
-        assert re.findall(r'<i class="(\w+)" data-words', page)[: len(grades)] == grades
+        assert (
+            re.findall(r'<i class="(\w+)" data-words', page.split("<h3>Checks")[1])[: len(grades)] == grades
+        )
         assert "66.66%" in page
         assert '["ams", [null, null' in page
 
