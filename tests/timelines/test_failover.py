@@ -98,6 +98,21 @@ async def test_a_standby_sends_and_ends_the_page_of_a_leader_killed_while_postgr
 
 
 @pytest.mark.long
+async def test_a_lone_leader_that_is_killed_while_postgres_is_away_ends_its_page_after_a_restart(tmp_path):
+    async with cluster_of(tmp_path, 1, ("ams",)) as fleet:
+        leader = await fleet.leader()
+        await fleet.schedulers[fleet.other(leader)].stop()
+        await asyncio.to_thread(fleet.postgres.stop)
+        await check_now(fleet, True, "down")
+        fleet.schedulers[leader].process.kill()
+        fleet.fail_target(False)
+        await asyncio.to_thread(fleet.postgres.start)
+        await fleet.start_at(leader)
+        await fleet.paged("recovered")
+        fleet.assert_paged_once()
+
+
+@pytest.mark.long
 async def test_the_leader_is_killed_ten_times_around_the_tick(tmp_path):
     async with cluster_of(tmp_path) as fleet:
         took = []
