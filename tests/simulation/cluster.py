@@ -212,7 +212,8 @@ class ClusterWorld(World):
 
     def _note_action(self, what):
         process, now = current_process.get(), asyncio.get_running_loop().time()
-        if self.is_replaced(process) and process.election.lease.seen and process.machine not in self.isolated:
+        caretaker = process.copies.held and not process.service
+        if self.is_replaced(process) and not caretaker and process.machine not in self.isolated:
             since = self.replaced_at.setdefault(process, now)
             if process.machine not in self.cut_off or now - since > TOLD_WITHIN:
                 self.violations.append(f"a former leader {what}, on {process.machine} at {now} s")

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,44 @@ def test_a_standby_sends_and_ends_what_the_leader_could_not_save(how, seed):
         assert [e["type"] for e in world.people.events if e["name"] == name] == ["down", "recovered"], name
     assert pages(world, "unwritable:PostgreSQL") == ["trouble", "recovered"]
     assert sorted((i.monitor_id, i.ending) for i in world.incidents) == [(n, "recovered") for n in names]
+
+
+async def flap_while_leaders_end(world, random):
+    """Targets, the channel, the database and the leader each fail at random, but one scheduler survives."""
+
+    async def flap(fail, mend):
+        for number, at in enumerate(sorted(random.uniform(20, 400) for _ in range(4))):
+            await until(at)
+            (mend if number % 2 else fail)()
+
+    async def end_the_leader():
+        for at in (random.uniform(60, 180), random.uniform(240, 380)):
+            await until(at)
+            leader, away = world.scheduler, bool(world.cut_off)
+            await random.choice([leader.kill, leader.stop])()
+            while away and world.scheduler is leader:
+                await asyncio.sleep(1)
+            world.start_scheduler([leader.machine])
+            await asyncio.sleep(20)
+
+    internet, broken, names = world.internet, world.people.broken, ("usual", "another", "often")
+    await asyncio.gather(
+        *(flap(partial(internet.take_down, n, "refuses"), partial(internet.bring_up, n)) for n in names),
+        flap(partial(broken.update, pager=500), broken.clear),
+        flap(partial(world.cut_off.update, "ab"), world.cut_off.clear),
+        end_the_leader(),
+    )
+    await asyncio.sleep(150)
+    world.incidents = await world.scheduler.service.alerts.incidents()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 40))
+def test_every_incident_is_paged_ended_and_stored_whenever_the_leader_ends(seed):
+    world = play(flap_while_leaders_end, ClusterWorld(seed), seed)
+    paged = {event["incidentId"] for event in world.people.events if event["type"] == "down"}
+    assert paged == {incident.id for incident in world.incidents if incident.ending == "recovered"}
+    assert len(paged) == len(world.incidents) > 0
+    assert not left_open(world) & {"usual", "another", "often", "unwritable:PostgreSQL"}
 
 
 def test_without_the_copy_a_page_and_recoveries_are_lost(monkeypatch):
