@@ -80,6 +80,9 @@ async def local_fleet(
                     for region in added:
                         checkers[region] = _checker(region, cap, probes, url, settings)
                         group.create_task(run_checker(checkers[region]))
+                    for checker in checkers.values():  # Their rows have nowhere else to wait.
+                        if rows := checker.reporter.rows:
+                            rows.resize(capacity.buffer_bytes // len(checkers))
                 await wait_for(stop, 2)
         stopped.set()
 
