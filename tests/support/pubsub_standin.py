@@ -69,6 +69,9 @@ class PubSubStandIn(GrpcStandIn):
         self.policies = {}
         self.streams = {}
         """From each open stream to what it does: "serve", "silent", or "end" with UNAVAILABLE."""
+        self.pull_seconds = 4
+        """How long a pull is held, if its caller waits that long."""
+        self.redeliver_on_close = False
         self._ids = count(1)
 
     def set_streams(self, behaviour):
@@ -132,8 +135,8 @@ class PubSubStandIn(GrpcStandIn):
 
     def Pull(self, request, context):
         require(request.max_messages > 0, "max_messages must be positive")
-        messages = []
-        while not messages and context.is_active() and context.time_remaining() > 1:
+        messages, until = [], time.monotonic() + min(self.pull_seconds, context.time_remaining() - 1)
+        while not messages and context.is_active() and time.monotonic() < until:
             subscription = self.GetSubscription(request)
             if not (
                 messages := self._lend(subscription, request.max_messages, subscription.ack_deadline_seconds)
@@ -164,6 +167,9 @@ class PubSubStandIn(GrpcStandIn):
         finally:
             with self.changed:
                 del self.streams[stream]
+                for stored in self.backlogs.get(opening.subscription, {}).values():
+                    if self.redeliver_on_close and stored.stream is stream:
+                        stored.deadline = time.monotonic()
 
     def _stream_step(self, stream, opening, later):
         require(self.streams[stream] != "end", "the server ended the stream", "UNAVAILABLE")

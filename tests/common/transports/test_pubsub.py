@@ -252,6 +252,35 @@ async def test_a_stream_that_ends_at_once_is_a_problem_and_not_a_busy_loop(
         return ()
 
     monkeypatch.setattr(server, "StreamingPull", end_at_once)
-    monkeypatch.setattr("common.transports.pubsub.broker.HEALTHY_AFTER", 60)
+    monkeypatch.setattr("common.transports.pubsub.stream.HEALTHY_AFTER", 60)
     queue.worker()
     await eventually(lambda: "the stream was closed at once" in caplog.text)
+
+
+async def test_a_pull_waits_for_longer_than_the_server_holds_it(queue, server, monkeypatch):
+    pull, patience = server.Pull, []
+
+    def timed(request, context):
+        patience.append(context.time_remaining())
+        return pull(request, context)
+
+    monkeypatch.setattr(server, "Pull", timed)
+    await queue.publish(*numbered(3))
+    await queue.worker().take(3)
+    assert min(patience) > 60
+
+
+async def test_a_message_comes_once_from_a_server_that_redelivers_for_a_closed_stream(
+    queue, server, monkeypatch
+):
+    monkeypatch.setattr(server, "redeliver_on_close", True)
+    monkeypatch.setattr(server, "pull_seconds", 0.1)
+    worker = await queue.worker().ready()
+    await queue.publish(*numbered(3))
+    await worker.take(3)
+    await asyncio.sleep(0.5)
+    assert [delivery.attempt for delivery in worker.got] == [1, 1, 1]
+    assert len(server.streams) == 2
+    for delivery in worker.got:
+        delivery.ack()
+    await eventually(lambda: not server.backlogs[path(queue)] and len(server.streams) == 1)
