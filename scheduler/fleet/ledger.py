@@ -5,14 +5,16 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import compress, count, pairwise
+from itertools import compress, count
 from typing import Literal, NamedTuple
 
 from common.clock import DAY, HOUR, MINUTE, SECOND, floor
 from common.errors import Unavailable
 from common.model.results import Stored, Verdict
 from scheduler.batches import RegionBatch
+from scheduler.fleet import clock_jumps
 from scheduler.fleet.accounts import Account, add_up
+from scheduler.fleet.ticks import Ticks
 from scheduler.state.base import Database
 from scheduler.state.ledger import Changes, LedgerRepository
 from scheduler.state.progress import (
@@ -68,9 +70,7 @@ class Ledger:
         """For each batch that was written off, the loop time before which it is not closed."""
         self._lost_in_restart: dict[Key, int] = {}
         """How many checks of each batch were written off because a restart lost them."""
-        self._ticks: set[int] = set()
-        self._jumped: set[int] = set()
-        """The minutes that count as ticked because the clock last jumped over them."""
+        self._ticks = Ticks(RETENTION)
         self._saved_ticks: set[int] = set()
         self._saved_marks: tuple[int, bytes | None] = 0, None
         self._saving = asyncio.Lock()
@@ -228,61 +228,32 @@ class Ledger:
         }
 
     def ticked(self, minute: int, now: int) -> None:
-        self._ticks.add(minute)
+        self._ticks.minutes.add(minute)
         self.ticked_at = now
 
     def skipped_minutes(self, before: int) -> list[int]:
-        """Minutes that had no tick, latest first. A gap longer than RETENTION is a fresh start."""
-        ticks = sorted(minute for minute in self._ticks if minute < before)
-        return [
-            minute
-            for later, earlier in pairwise([before, *reversed(ticks)])
-            if later - earlier <= RETENTION
-            for minute in range(later - MINUTE, max(earlier, before - RETENTION), -MINUTE)
-        ]
+        return self._ticks.skipped(before)
 
     def was_slow(self, now: int) -> bool:
         """Whether a slow clock has just been corrected: closed rounds lie between the last tick and now."""
         return any(self.ticked_at + 2 * MINUTE < cron < now + MINUTE for cron in self._closed)
 
     def jump_ahead(self, old: int, now: int) -> None:
-        """Follow a clock that went from `old` to `now` in no time: the minutes between count as ticked."""
-        self._jumped = set(range(floor(max(old, now - RETENTION - HOUR), MINUTE), now, MINUTE)) - self._ticks
-        self._ticks |= self._jumped
+        self._ticks.jump_ahead(old, now)
 
     def drop_late_rounds(self, now: int) -> None:
-        """Drop the latest rounds, if a slow clock made them too late for every checker.
-
-        Those that are still outstanding go only if the clock is known to have been slow, not now fast.
-        """
-        was_slow = self.was_slow(now)
+        """Drop the latest rounds, if a slow clock made them too late for every checker."""
         batches = {key: progress.summary() for key, progress in self._open.items()}
-        last_run = max((cron for (cron, _), summary in batches.items() if summary.ran), default=0)
-        for key, summary in batches.items():
-            if key[0] > last_run and (was_slow or summary.missed == summary.planned):
-                self._close(key, Summary())
+        for key in clock_jumps.too_late(batches, was_slow=self.was_slow(now)):
+            self._close(key, Summary())
 
     async def rewind(self, now: int) -> None:
-        """Follow a clock that was set back, by closing the rounds of this minute and all later ones.
-
-        Minutes in which checks ran keep their accounts, less the checks that had not ended. The others
-        came of a clock that was fast, and are dropped.
-        """
+        """Follow a clock that was set back, by closing the rounds of this minute and all later ones."""
         minute = floor(now, MINUTE)
         batches = await self._summaries(minute, FOREVER)
-        ran = {floor(cron, MINUTE) for (cron, _), summary in batches.items() if summary.ran}
-        for key, summary in batches.items():
-            lost = min(summary.missed, self._lost_in_restart.get(key, 0))
-            planned = summary.planned - summary.outstanding - lost
-            ended = summary._replace(planned=planned, missed=summary.missed - lost, outstanding=0)
-            self._close(key, ended if floor(key[0], MINUTE) in ran else Summary())
-        self._ticks = {tick for tick in self._ticks if tick < minute}
-        if ran:  # checks went on under the other clock, so it left no gap
-            first = max(max(self._ticks, default=minute), minute - RETENTION)
-            self._ticks.update(range(first, min(max(ran), minute + RETENTION) + 1, MINUTE))
-        else:
-            self._ticks -= self._jumped
-        self._jumped = set()
+        for key, summary in clock_jumps.rewound(batches, self._lost_in_restart).items():
+            self._close(key, summary)
+        self._ticks.rewind(minute, clock_jumps.minutes_that_ran(batches))
         self.ticked_at = now
 
     async def save(self) -> None:
@@ -310,16 +281,14 @@ class Ledger:
         cut_off = now - RETENTION - HOUR
         self._unsaved = {key: summary for key, summary in self._unsaved.items() if key[0] >= cut_off}
         self._closed = {cron for cron in self._closed if cron >= cut_off}
-        # The latest of the old ticks stays, to mark where a gap began.
-        keep_from = max((tick for tick in self._ticks if tick < cut_off), default=cut_off)
-        self._ticks = {tick for tick in self._ticks if tick >= keep_from}
+        self._ticks.prune(cut_off)
         await self._repository.delete_before(cut_off)
 
     async def _load(self) -> None:
         saved = await self._repository.load()
         self._loaded = True
         self._closed |= saved.closed
-        self._ticks |= saved.ticks
+        self._ticks.minutes |= saved.ticks
         self._saved_ticks |= saved.ticks
         self._saved_marks = saved.ticked_at, saved.definitions
         self.ticked_at = self.ticked_at or saved.ticked_at
@@ -335,7 +304,11 @@ class Ledger:
 
     async def _save(self) -> None:
         keys, self._changed = self._changed & self._open.keys(), set()
-        closed, ticks, marks = self._unsaved.copy(), self._ticks.copy(), (self.ticked_at, self.definitions)
+        closed, ticks, marks = (
+            self._unsaved.copy(),
+            self._ticks.minutes.copy(),
+            (self.ticked_at, self.definitions),
+        )
         if not keys and not closed and ticks == self._saved_ticks and marks == self._saved_marks:
             return
         changes = Changes(

@@ -4,11 +4,10 @@ import asyncio
 import logging
 import sqlite3
 import threading
-import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar, cast
@@ -21,6 +20,7 @@ from scheduler.state.base import Dialect
 from scheduler.state.faults import DECODE_ERRORS, Undecodable, is_damage, is_disk_error, result_code
 from scheduler.state.lock import SharedLock
 from scheduler.state.presence import Presence
+from scheduler.state.repair import Repairs
 from scheduler.state.text import WithoutSurrogates
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,6 @@ Work = Callable[[sqlite3.Connection], T]
 
 CHECKED_BYTES = 64_000_000
 """A file up to this size is checked when it is opened. In a larger one, damage is found on use."""
-REPAIR_WAIT_SECONDS = 5
-REPAIR_RETRY_SECONDS = 10
 _MAX_REPAIRS = 20
 """For one transaction, each of whose attempts may meet another undecodable value."""
 _ERRORS = (sqlite3.DatabaseError, OSError, Undecodable)
@@ -50,14 +48,9 @@ class SqliteDatabase:
     _parts: Mapping[str, Sequence[str]] = {}
     _migrated = True
     _unwritable: Condition | None = None
-    _unrepaired: Condition | None = None
-    _kept: Sequence[Path] = ()
+    _bulky: Sequence[str] = ()
     _presence: Presence | None = None
     _checking: Future[None] | None = None
-    _repair: threading.Thread | None = None
-    _repairs = 0
-    _repair_after = 0.0
-    _wait_until = 0.0
 
     def __init__(
         self,
@@ -79,8 +72,6 @@ class SqliteDatabase:
         self._connections: list[sqlite3.Connection] = []
         self._writer = ThreadPoolExecutor(1, "sqlite-write")
         self._readers = ThreadPoolExecutor(3, "sqlite-read")
-        self._starting_repair = threading.Lock()
-        self._closing = threading.Event()
         self._presence = Presence(path)
         try:
             self._create()
@@ -89,7 +80,7 @@ class SqliteDatabase:
                 raise BadInput(f"cannot open {path}: {error.strerror}") from None
             self._note_unwritable(error)
             return
-        self._kept = salvage.kept_files(path)
+        self._repairs.kept = salvage.kept_files(path)
         if path.stat().st_size <= CHECKED_BYTES:
             with suppress(Unavailable):
                 self._run(partial(self._read, salvage.check))
@@ -129,7 +120,7 @@ class SqliteDatabase:
     @property
     def repairs(self) -> int:
         """How many repairs there have been. Each may have lost rows."""
-        return self._repairs
+        return self._repairs.count
 
     def conditions(self) -> list[Condition]:
         """Asking also starts the replacement of a lost file, which an idle database would not notice."""
@@ -139,15 +130,17 @@ class SqliteDatabase:
             with suppress(OSError, RuntimeError):  # The disk may be failing, or the database closed.
                 if self._presence.lost() and (not self._checking or self._checking.done()):
                     self._checking = self._writer.submit(self._run, partial(self._write, lambda db: None))
-        conditions = [self._unwritable, self._unrepaired or lost or salvage.condition(self._kept)]
+        conditions = [
+            self._unwritable,
+            self._repairs.unrepaired or lost or salvage.condition(self._repairs.kept),
+        ]
         return [condition for condition in conditions if condition]
 
     def close(self) -> None:
-        self._closing.set()
+        self._repairs.interrupt()
         self._writer.shutdown()
         self._readers.shutdown()
-        if self._repair:
-            self._repair.join()
+        self._repairs.join()
         self._disconnect()
 
     @cached_property
@@ -155,17 +148,21 @@ class SqliteDatabase:
         """Shared by transactions. Whatever closes their connections holds it alone."""
         return SharedLock()
 
+    @cached_property
+    def _repairs(self) -> Repairs:
+        return Repairs(self.path, lambda: self._clock(), self._bulky, self._disconnected, self._migrate_again)
+
     def _run(self, attempt: Callable[[], T]) -> T:
         """Run the attempt, and run it again after repairing any damage that it meets."""
         for _ in range(_MAX_REPAIRS):
-            if self._still_repairing():
+            if self._repairs.still_running():
                 break
-            repairs = self._repairs
+            repairs = self._repairs.count
             try:
                 self._start_over_if_lost()
                 return attempt()
             except (*_ERRORS, *DECODE_ERRORS, OverflowError) as error:
-                if is_damage(error) and self._repaired(error, repairs):
+                if is_damage(error) and self._repairs.start(error, repairs):
                     continue
                 if not self._migrated and (unwritable := self._unwritable):  # That is why a table is missing.
                     raise Unavailable(unwritable.cause) from error
@@ -180,7 +177,7 @@ class SqliteDatabase:
                 log.error("%s was deleted, emptied or replaced; going on without what it held", self.path)
                 self._presence.clear(self._disconnect)
                 self._migrated = False
-                self._repairs += 1
+                self._repairs.count += 1
 
     def _read(self, work: Work[T]) -> T:
         try:
@@ -259,49 +256,14 @@ class SqliteDatabase:
                 "free space on the disk that holds DATA_DIR, or enlarge or repair it; no restart is needed",
             )
 
-    def _repaired(self, error: Exception, repairs: int) -> bool:
-        """Start a repair, unless the count is already past `repairs`. Returns False if it failed."""
-        with self._starting_repair:
-            idle = not (self._repair and self._repair.is_alive())
-            if idle and repairs == self._repairs and time.monotonic() >= self._repair_after:
-                self._wait_until = time.monotonic() + REPAIR_WAIT_SECONDS
-                repair = threading.Thread(target=self._run_repair, args=(error,), name="sqlite-repair")
-                repair.start()
-                self._repair = repair
-        return self._still_repairing() or self._repairs > repairs
+    @contextmanager
+    def _disconnected(self) -> Iterator[None]:
+        with self._lock.exclusive():
+            self._disconnect()
+            yield
 
-    def _still_repairing(self) -> bool:
-        """Wait for a repair during its first seconds only, and return whether it is still running."""
-        if repair := self._repair:
-            repair.join(max(0, self._wait_until - time.monotonic()))
-        return bool(repair and repair.is_alive())
-
-    def _run_repair(self, error: Exception) -> None:
-        name = self.path.name
-        log.error("%s is damaged (%s); saving what can be read of it", self.path, error)
-        self._unrepaired = self._unrepaired or Condition(
-            "damaged",
-            name,
-            self._clock(),
-            f"{name} is damaged, and has not been repaired yet: {error}",
-            "make sure that the disk has room for a copy of it; farcheck then repairs it",
-        )
-        try:
-            with self._lock.exclusive():
-                self._disconnect()
-                # One kept file is enough for any number of undecodable values.
-                if not (isinstance(error, Undecodable) and salvage.condition(self._kept)):
-                    kept = salvage.rebuild(self.path, self._bulky, self._clock(), self._closing)
-                    self._kept, self._migrated = [*self._kept, kept], False
-                    log.warning("repaired %s; the damaged file is kept as %s", self.path, kept.name)
-                if isinstance(error, Undecodable):
-                    salvage.delete_rows_with(self.path, error.value)
-        except _ERRORS as failure:
-            log.error("cannot repair %s: %s", self.path, failure)
-            self._repair_after = time.monotonic() + REPAIR_RETRY_SECONDS
-        else:
-            self._unrepaired = None
-            self._repairs += 1
+    def _migrate_again(self) -> None:
+        self._migrated = False
 
     def _sole_connection(self) -> sqlite3.Connection:
         """Close every connection and open one that needs no free space. Hold the exclusive lock."""

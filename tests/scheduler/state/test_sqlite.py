@@ -162,7 +162,7 @@ async def test_a_newer_file_is_refused_on_a_full_disk_too(disk):
 
 
 async def test_damage_on_a_full_disk_is_repaired_when_there_is_room(disk, monkeypatch):
-    monkeypatch.setattr(sqlite, "REPAIR_RETRY_SECONDS", 0)
+    monkeypatch.setattr("scheduler.state.repair.REPAIR_RETRY_SECONDS", 0)
     overwrite(await seed(disk), 12 * PAGE, bytes(PAGE))
     filler = fill(disk)
     with opened(disk) as db:
