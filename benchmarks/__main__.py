@@ -10,7 +10,18 @@ from pathlib import Path
 
 PARTS = [
     *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "checker_api", "transports"),
-    *("scheduling", "alerts", "config", "commands", "history", "dashboard", "scrape", "waiting", "jobs"),
+    *(
+        "scheduling",
+        "alerts",
+        "config",
+        "commands",
+        "history",
+        "dashboard",
+        "scrape",
+        "waiting",
+        "jobs",
+        "holds",
+    ),
 ]
 RESULTS = Path("build/bench")
 

@@ -25,7 +25,9 @@ class LiveConfig:
         self, config: Config, ticker: Ticker, regions: RegionHealth, alerts: Alerts, clock: Clock, local: bool
     ) -> None:
         """`local` is true if the checkers run in this process, where a new region gets one by itself."""
-        self.current = self.files = self._combined = config
+        self.current = self.files = config
+        self.undeclared = config
+        """`current` without the declared maintenance."""
         self.sets: Mapping[str, AppliedSet] = {}
         self.conflicts: list[Conflict] = []
         """Those in the config in use. Only a start can bring any, since an edit that would is refused."""
@@ -96,7 +98,7 @@ class LiveConfig:
         if added and self._running and not self._local:
             log.warning("new regions: %s. Each needs a checker, and `farcheck provision`", ", ".join(added))
         self.current, self.files, self.sets, self.conflicts = config, files, sets, combined.conflicts
-        self._combined = combined.config
+        self.undeclared = combined.config
         self._regions.configure(config)
         self._alerts.configure(config)
         self.on_change()
@@ -106,9 +108,9 @@ class LiveConfig:
     async def reschedule(self) -> None:
         """Put a change of the declared maintenance to use. Alerting comes first, since it is quick."""
         async with self.changing:
-            self.current = config = await self.declare(self._combined)
+            self.current = config = await self.declare(self.undeclared)
             self._alerts.reschedule(config)
-            await asyncio.to_thread(self._ticker.configure, config.monitors.values())
+            await asyncio.to_thread(self._ticker.reschedule, config.monitors)
 
     async def _take_up_edit(self) -> None:
         if (files := self._edit) is None:

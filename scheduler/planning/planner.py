@@ -1,7 +1,8 @@
 """Which checks fall in a minute. Nothing here reads a clock or does I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
+from copy import copy
 from functools import cache, lru_cache, partial
 
 from common.clock import MINUTE, floor
@@ -14,8 +15,17 @@ from scheduler.config.model import Monitor
 class Planner:
     def __init__(self, monitors: Iterable[Monitor], window: int) -> None:
         active = [m for m in monitors if m.is_checked and m.regions]
-        self.entries = entries_of(active, window)
         self.longest_check = max((m.spec.timeout * m.spec.attempts for m in active), default=0)
+        self._take(entries_of(active, window))
+
+    def rescheduled(self, monitors: Mapping[str, Monitor]) -> "Planner":
+        """Return a planner for the same monitors with other schedules, without encoding them again."""
+        planner = copy(self)
+        planner._take([Entry(*entry[:-1], monitors[entry.id].schedule) for entry in self.entries])
+        return planner
+
+    def _take(self, entries: list[Entry]) -> None:
+        self.entries = entries
         self.schedules = {entry.schedule for entry in self.entries if entry.schedule}
         movable: defaultdict[int, list[Entry]] = defaultdict(list)
         for entry in self.entries:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from common.clock import MINUTE, SECOND, Clock, floor, iso
@@ -99,6 +99,10 @@ class Ticker:
             uses = {(entry.regions, entry.interval == HALF_MINUTE) for entry in planner.entries}
             used = {topic_name(region, half_minute=half) for regions, half in uses for region in regions}
             self._router.forget_failures(keep=used)
+
+    def reschedule(self, monitors: Mapping[str, Monitor]) -> None:
+        """Like `configure`, for the same monitors with other declared maintenance."""
+        self._current = self._current._replace(planner=self.planner.rescheduled(monitors))
 
     @property
     def planner(self) -> Planner:

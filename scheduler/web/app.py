@@ -114,7 +114,7 @@ def _add_dashboard(
     incidents = IncidentsApi(s.live_config, s.alerts, s.history, s.clock)
     add_api(app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds, report)
     app.add_routes(ReportPages(report, s.live_config, renderer, s.clock).routes())
-    app.add_routes(HoldPages(holds, cache, renderer).routes())
+    app.add_routes(HoldPages(holds, renderer).routes())
     app.add_routes(SetPages(sets, renderer).routes())
     app.add_routes(MonitorPages(monitors, s.health, renderer, jobs).routes())
     app.add_routes(IncidentPages(incidents, renderer).routes())

@@ -132,6 +132,15 @@ class HoldsApi:
         state, saved = _state(hold, self.clock()), hold.id not in self.holds.store.unsaved
         return HoldView(**asdict(hold), state=state, matches=self._matches(hold), saved=saved)
 
+    def tagged(self) -> dict[str, set[str]]:
+        """Return the ids of each tag's monitors."""
+        if self._tags is None or self._tags[0] is not self.config.undeclared:
+            self._tags = self.config.undeclared, defaultdict(set)
+            for monitor in self.config.undeclared.monitors.values():
+                for tag in monitor.tags:
+                    self._tags[1][tag].add(monitor.id)
+        return self._tags[1]
+
     async def _add(
         self, kind: HoldKind, body: SilenceRequest, start: int | str, zone: str | None, caller: Caller
     ) -> HoldView:
@@ -166,12 +175,7 @@ class HoldsApi:
         config = self.config.current
         if not hold.tags:
             return len(config.monitors) if hold.all else sum(key in config.monitors for key in hold.monitors)
-        if self._tags is None or self._tags[0] is not config:
-            self._tags = config, defaultdict(set)
-            for monitor in config.monitors.values():
-                for tag in monitor.tags:
-                    self._tags[1][tag].add(monitor.id)
-        first, *others = (self._tags[1][tag] for tag in hold.tags)
+        first, *others = (self.tagged().get(tag, set()) for tag in hold.tags)
         return len(first.union(*others) if others else first)
 
 

@@ -1,6 +1,7 @@
 """The page of silences and maintenance."""
 
 from dataclasses import dataclass
+from itertools import islice
 from urllib.parse import quote
 
 from aiohttp import web
@@ -12,7 +13,6 @@ from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.pages.login import see_other
 from scheduler.web.pages.rendering import Renderer
-from scheduler.web.status_cache import StatusCache
 
 PAGE_SIZE = 25
 SUGGESTIONS = 100
@@ -21,7 +21,6 @@ SUGGESTIONS = 100
 @dataclass
 class HoldPages:
     api: HoldsApi
-    cache: StatusCache
     renderer: Renderer
 
     def routes(self) -> list[web.RouteDef]:
@@ -40,7 +39,7 @@ class HoldPages:
 
     async def _page(self, request: web.Request, fields: dict[str, str], problem: str = "") -> web.Response:
         query = HoldQuery(all=True, page=read_query(request, HoldQuery).page, limit=PAGE_SIZE)
-        index, store = (await self.cache.snapshot()).index, self.api.holds.store
+        monitors, store = self.api.config.current.monitors, self.api.holds.store
         made = store.holds.get(request.query.get("made", ""))
         return await self.renderer.page(
             request,
@@ -49,9 +48,9 @@ class HoldPages:
             listed=self.api.listed(list(store.holds.values()), query),
             made=made and self.api.view(made),
             store_problem=store.problem,
-            monitors=[entry.monitor for entry in index.entries[:SUGGESTIONS]],
-            monitor_count=len(index.entries),
-            tags=index.tags[:SUGGESTIONS],
+            monitors=list(islice(monitors.values(), SUGGESTIONS)),
+            monitor_count=len(monitors),
+            tags=sorted(self.api.tagged())[:SUGGESTIONS],
             fields=fields,
             problem=problem,
         )
