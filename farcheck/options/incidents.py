@@ -41,6 +41,7 @@ class AcknowledgeOptions(OneIncident):
 class NoteOptions(OneIncident):
     """Add a note to its timeline. Notes are never public."""
 
+    id = argument(STRING)  # Again, because a class's own arguments come before those that it inherits.
     text = argument(STRING)
 
 

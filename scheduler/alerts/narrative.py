@@ -32,6 +32,8 @@ _NOTIFICATIONS = {
     "recovered": "Recovery",
     "closed": "End of the alert",
 }
+_SEQUENCE = {name: place for place, name in enumerate(_NOTIFICATIONS)}
+"""The order of notifications that went in one message."""
 _OUTCOMES: dict[str, EntryKind] = {"error": "failed", "degraded": "slow"}
 ENDINGS = {
     "recovered": "Recovered",
@@ -60,7 +62,7 @@ class TimelineItem(Struct, frozen=True, rename="camel", gc=False):
 
 def narrate(incident: Incident, entries: Iterable[TimelineEntry]) -> list[TimelineItem]:
     """Return the timeline, oldest first. An incident with no entries gets what its own fields tell."""
-    recorded = sorted(entries, key=lambda entry: (len(entry.key), entry.key))
+    recorded = sorted(entries, key=lambda entry: (_SEQUENCE.get(entry.detail, -1), len(entry.key), entry.key))
     items = [*_beginning_and_end(incident), *map(_item, [*recorded, *_unrecorded(incident, recorded)])]
     return sorted(items, key=lambda item: (item.at, _ORDER.index(item.kind)))
 

@@ -16,18 +16,18 @@ EntryKind = Literal[
     "failed",
     "slow",
     "cause",
+    "checked",
+    "ended",
+    "escalated",
     "sent",
     "failing",
     "dropped",
-    "escalated",
     "silenced",
     "acknowledged",
     "note",
     "update",
     "retracted",
     "restored",
-    "checked",
-    "ended",
 ]
 """In the order in which entries of one millisecond are listed. Only an `update` may be shown in public."""
 

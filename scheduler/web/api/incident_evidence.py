@@ -1,16 +1,13 @@
 """What History holds about an incident: its first failing response, and the latency around it."""
 
-import asyncio
 
 from msgspec import Struct
 
 from common.clock import DAY, HOUR, MINUTE, SECOND, floor
-from common.errors import Unavailable
 from common.model.results import Row
 from scheduler.history.base import History, Stats, Window
 from scheduler.state.alert_types import Incident
 
-HISTORY_SECONDS = 5
 MAX_STEPS = 60
 _STEPS = (MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 _CLOCK_SKEW = 5 * SECOND
@@ -31,13 +28,9 @@ class Evidence(Struct, rename="camel"):
 async def gather_evidence(history: History, incident: Incident, interval: int, now: int) -> Evidence:
     """Raises Unavailable."""
     window, began = _around(incident, interval, now), incident.started_at
-    try:
-        async with asyncio.timeout(HISTORY_SECONDS):
-            around = await history.monitor(incident.monitor_id, window)
-            # Checks are stored by cronTimestamp, so the first round lies just before the incident.
-            before = await history.monitor(incident.monitor_id, Window(began + 1 - HOUR, began + 1, HOUR))
-    except TimeoutError:
-        raise Unavailable(f"the store did not answer within {HISTORY_SECONDS} s") from None
+    around = await history.monitor(incident.monitor_id, window)
+    # Checks are stored by cronTimestamp, so the first round lies just before the incident.
+    before = await history.monitor(incident.monitor_id, Window(began + 1 - HOUR, began + 1, HOUR))
     first_round = [row for row in before.failures if row.timestamp >= began - _CLOCK_SKEW]
     # A region that fails alone is not what the incident is about, if others say something else.
     first = min(first_round, key=lambda row: (row.message != incident.reason, row.timestamp), default=None)

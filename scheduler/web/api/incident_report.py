@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=\S)(?!\d)|(?<=www)\.", re.IGNORE
 class IncidentReport(Incident, frozen=True, kw_only=True):
     """An incident, with its monitor's present details. Those are empty if the monitor has been removed."""
 
-    monitor_exists: bool = False
+    monitor_kind: str = ""
     target: str = ""
     description: str = ""
     tags: tuple[str, ...] = ()
@@ -58,7 +58,9 @@ def _facts(report: IncidentReport) -> Iterator[str]:
         "Acknowledged by": report.acknowledged_by,
         "Retracted": "yes, so it is not counted as downtime" if report.retracted else "",
     }
-    return (f"- **{name}:** {_inline(value)}" for name, value in facts.items() if value)
+    for name, value in facts.items():
+        if value:
+            yield f"- **{name}:** {_code(value) if name in ('Target', 'Cause') else _inline(value)}"
 
 
 def _timeline_item(item: TimelineItem) -> str:

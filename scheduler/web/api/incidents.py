@@ -1,5 +1,6 @@
 """Incidents: the list, each one's timeline, and what responders do to them."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -22,6 +23,7 @@ from scheduler.web.api.incident_evidence import gather_evidence
 from scheduler.web.api.incident_report import IncidentReport, markdown
 from scheduler.web.auth.roles import Caller
 
+HISTORY_SECONDS = 5
 MAX_TEXT = 4000
 _Time = Annotated[int, Meta(ge=0, le=2**47)]
 _Text = Annotated[str, Meta(max_length=MAX_TEXT)]
@@ -100,10 +102,14 @@ class IncidentsApi:
             return report
         monitor = self.config.current.monitors.get(report.monitor_id)
         interval = monitor.spec.interval if monitor else MINUTE
+        # History is often in the database that is failing, and must not keep a responder waiting.
+        seconds = 1 if report.timeline_problem else HISTORY_SECONDS
         try:
-            return replace(
-                report, evidence=await gather_evidence(self.history, report, interval, self.clock())
-            )
+            async with asyncio.timeout(seconds):
+                evidence = await gather_evidence(self.history, report, interval, self.clock())
+            return replace(report, evidence=evidence)
+        except TimeoutError:
+            return replace(report, evidence_problem=f"the store did not answer within {seconds} s")
         except Unavailable as error:
             return replace(report, evidence_problem=str(error))
 
@@ -158,7 +164,7 @@ class IncidentsApi:
             return report
         return replace(
             report,
-            monitor_exists=True,
+            monitor_kind=monitor.spec.kind,
             target=shown_target(monitor.spec),
             description=monitor.description,
             tags=monitor.tags,
