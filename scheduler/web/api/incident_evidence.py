@@ -1,6 +1,5 @@
 """What History holds about an incident: its first failing response, and the latency around it."""
 
-
 from msgspec import Struct
 
 from common.clock import DAY, HOUR, MINUTE, SECOND, floor
