@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from common.clock import MINUTE, SECOND
+from common.clock import DAY, MINUTE, SECOND
 from scheduler.config.calendars import Excluded, Schedule
 from scheduler.history.availability.figures import Timeline, Times
 from scheduler.history.availability.spans import LANE, Spans
 from scheduler.history.sql.availability import Stored, Term
 from scheduler.history.sql.samples import Array
 
+MARGIN = 2 * DAY
+"""Read around a range, so that its figures do not depend on where it is cut. No interval is this long."""
 GRACE = 30 * SECOND
 """An interval with no result is owed only this long after its end, since its check may still be running."""
 
@@ -30,7 +32,7 @@ def timelines(subjects: Sequence[Subject], stored: Stored, edges: Array, now: in
     """Work out each monitor's times between each edge and the next. No edge is after `now`."""
     lanes = {subject.id: number * LANE for number, subject in enumerate(subjects)}
     active, edge_intervals, due = _terms(subjects, now)
-    closed, maintenance = _excluded(subjects, int(edges[0]), int(edges[-1]))
+    closed, maintenance = _excluded(subjects, int(edges[0]) - MARGIN, int(edges[-1]) + MINUTE)
     excluded = closed | maintenance
     run_starts, first_dues, run_ends = _points(stored.runs, lanes, 3, now)
     runs = Spans.of(run_starts, run_ends)
@@ -92,8 +94,7 @@ def _excluded(subjects: Sequence[Subject], start: int, end: int) -> tuple[Spans,
             if schedule:
                 until = terms[place + 1].start if place + 1 < len(terms) else LANE
                 users[schedule].append((number * LANE, terms[place].start if place else 0, until))
-    # The margin lets `widened` reach into the range from a window that lies just outside it.
-    found = [(s.excluded(start - MINUTE, end + MINUTE), np.array(own)) for s, own in users.items()]
+    found = [(s.excluded(max(start, 0), end), np.array(own)) for s, own in users.items()]
 
     def spans(choose: Callable[[Excluded], Sequence[tuple[int, int]]]) -> Spans:
         pairs = [np.empty((0, 2), np.int64)]

@@ -13,7 +13,7 @@ from common.clock import DAY, HOUR, SECOND, Clock, floor
 from common.errors import Unavailable
 from scheduler.config.model import Config
 from scheduler.history.availability.backfill import Backfill
-from scheduler.history.availability.calculation import Subject, timelines
+from scheduler.history.availability.calculation import MARGIN, Subject, timelines
 from scheduler.history.availability.figures import Timeline, Times
 from scheduler.history.availability.recorder import Recorder
 from scheduler.history.availability.spans import LANE
@@ -30,8 +30,6 @@ SAVE_EVERY = 5 * SECOND
 """So a crash turns at most this much of the rounds that it had decided into unobserved time."""
 START_SECONDS = 2
 """How long a start waits for the database, or for the backfill, which then goes on."""
-MARGIN = 2 * DAY
-"""Read around a range, so that its figures do not depend on where it is cut. No interval is this long."""
 CELLS_AT_ONCE = 20_000
 MONITORS_AT_ONCE = 2000
 """These bound the memory of one calculation, and how long it keeps the interpreter from checks."""
