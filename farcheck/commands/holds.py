@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 import tzlocal
 
@@ -113,6 +114,9 @@ def _time(at: int) -> str:
 def _local_zone() -> str | None:
     """None if this machine's zone has no name. The scheduler then refuses a time that gives none."""
     try:
-        return tzlocal.get_localzone_name()
-    except (LookupError, ValueError):
+        name = tzlocal.get_localzone_name()
+        # A TZ that gives rules in place of a name is passed over for the system's zone.
+        is_in_use = datetime.now(ZoneInfo(name)).utcoffset() == datetime.now().astimezone().utcoffset()
+        return name if is_in_use else None
+    except (LookupError, TypeError, ValueError):
         return None
