@@ -30,7 +30,7 @@ def suspend(state: MonitorState, inputs: Inputs) -> Transition:
         incident=None,
         suspended=True,
         outdated=False,
-        settled=max(record.settled, inputs.reports.last_round, ended_at - 1),
+        settled=max(record.settled, inputs.reports.last_round, min(ended_at, now) - 1),
     )
     ended = replace(record.incident, ended_at=ended_at, ending=phase)
     return Transition(replace(state, status="unknown", since=ended_at), incidents=[ended], due=due)

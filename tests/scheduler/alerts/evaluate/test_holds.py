@@ -80,3 +80,12 @@ async def test_a_silence_stops_escalation_and_the_wait_starts_over_after_it(flee
     assert fleet.heard()[2:] == ["api down"]
     entries, _ = await fleet.alerts.incident_log.timeline(fleet.events()[0]["incidentId"])
     assert [(entry.by, entry.text) for entry in entries if entry.kind == "silenced"] == [("me", "why")]
+
+
+async def test_a_clock_that_is_set_back_into_maintenance_misses_no_page(fleet):
+    await fleet.start(monitor(schedule=Schedule(declared=(((START - HOUR, START - 50 * MINUTE),),))))
+    await fleet.rounds("xxx")
+    fleet.now = START - 55 * MINUTE
+    await fleet.wait(10 * MINUTE)
+    await fleet.rounds("xxx")
+    assert fleet.heard() == ["api down", "api down"]
