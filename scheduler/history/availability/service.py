@@ -91,10 +91,14 @@ class Availability:
             self._failing = False
 
     async def close(self, deadline: float) -> None:
+        """Save what is only in memory, trying until `deadline` if the database fails."""
         try:
             async with asyncio.timeout_at(deadline):
-                await self.recorder.save()
-        except (TimeoutError, Unavailable):
+                while True:
+                    with suppress(Unavailable):
+                        return await self.recorder.save()
+                    await asyncio.sleep(0.25)
+        except TimeoutError:
             log.warning("stopping without saving observed time, so coverage will be lower than it was")
 
     def monitors(self, start: int, end: int) -> dict[str, Term]:
