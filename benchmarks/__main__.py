@@ -17,6 +17,7 @@ PARTS = [
         "commands",
         "history",
         "dashboard",
+        "incidents",
         "scrape",
         "waiting",
         "jobs",

@@ -90,7 +90,7 @@ def _beginning_and_end(incident: Incident) -> Iterator[TimelineItem]:
 
 def _unrecorded(incident: Incident, entries: list[TimelineEntry]) -> Iterator[TimelineEntry]:
     """Yield the failures and the acknowledgement that the incident has, and its entries lack."""
-    recorded = {(entry.kind, entry.subject) for entry in entries}
+    recorded = {(entry.kind, subject) for entry in entries for subject in entry.subject.split(", ")}
     for finding in incident.findings:
         kind = _OUTCOMES.get(finding.outcome)
         if kind and (regions := ", ".join(r for r in finding.regions if (kind, r) not in recorded)):

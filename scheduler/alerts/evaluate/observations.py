@@ -1,10 +1,11 @@
 """The rule that keeps an open incident's name, reason and findings current, and adds to its timeline."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from common.clock import SECOND
 from common.model.results import Verdict
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
 from scheduler.alerts.evaluate.readings import MAX_MESSAGE, Reading, Readings, as_findings
@@ -13,6 +14,9 @@ from scheduler.state.timeline import EntryKind, TimelineEntry
 
 MAX_CAUSES = 20
 """The changes of cause that get an entry each. Later ones share one more."""
+
+GATHER_FOR = 2 * SECOND
+"""How long news from some regions waits for the rest, so that an incident is not saved once for each."""
 
 _KINDS: dict[str, EntryKind] = {"error": "failed", "degraded": "slow"}
 _RANKS = {"error": 0, "degraded": 1, "success": 2}
@@ -26,14 +30,13 @@ def observe(state: MonitorState, inputs: Inputs) -> Transition:
         r: seen for r, seen in reports.readings.latest().items() if seen.cron_timestamp >= record.settled
     }
     incident = replace(old, monitor_name=reports.monitor.name, findings=_findings(old, latest))
-    known = () if record.decided_at == inputs.now else old.findings
-    entries = [*_first_failures(incident, known, reports.readings)]
+    entries = [] if incident == old else first_failures(incident, old.findings, reports.readings)
     recent = state.latest.cron - reports.monitor.spec.interval if state.latest else 0
     if reason := _new_cause(old, [seen for seen in latest.values() if seen.cron_timestamp >= recent]):
         incident, entry = with_cause(incident, reason, inputs.now)
         entries.append(entry)
     if incident == old:
-        return Transition(state, entries=entries)
+        return Transition(state)
     told = record.told and replace(record.told, name=incident.monitor_name, reason=incident.reason)
     return Transition(state.with_record(incident=incident, told=told), incidents=[incident], entries=entries)
 
@@ -44,6 +47,24 @@ def is_news(incident: Incident, verdict: Verdict) -> bool:
         if verdict.region in finding.regions:
             return _supersedes(verdict.outcome, verdict.message[:MAX_MESSAGE], finding)
     return True
+
+
+def first_failures(incident: Incident, known: Sequence[Finding], readings: Readings) -> list[TimelineEntry]:
+    """Return entries for the failures that `known` lacks. Regions that failed together share one."""
+    before = {(finding.outcome, region) for finding in known for region in finding.regions}
+    groups: dict[tuple[EntryKind, int, str], list[tuple[int, str]]] = defaultdict(list)
+    for finding in incident.findings:
+        kind = _KINDS.get(finding.outcome)
+        for region in finding.regions:
+            if kind and (finding.outcome, region) not in before and (first := readings.first_failure(region)):
+                at, message = first
+                groups[kind, at // SECOND, message].append((at, region))
+    entries = []
+    for (kind, _, message), members in groups.items():
+        regions = [region for _, region in members]
+        key, at = f"{kind}:{regions[0]}", min(members)[0]
+        entries.append(TimelineEntry(incident.id, key, kind, at, ", ".join(regions), text=message))
+    return entries
 
 
 def with_cause(incident: Incident, reason: str, now: int) -> tuple[Incident, TimelineEntry]:
@@ -72,17 +93,6 @@ def _findings(incident: Incident, latest: dict[str, Reading]) -> tuple[Finding, 
         elif old:
             groups[old.outcome, old.message].append(region)
     return as_findings(groups)
-
-
-def _first_failures(
-    incident: Incident, known: tuple[Finding, ...], readings: Readings
-) -> Iterator[TimelineEntry]:
-    before = {(finding.outcome, region) for finding in known for region in finding.regions}
-    for finding in incident.findings:
-        kind = _KINDS.get(finding.outcome)
-        for region in finding.regions:
-            if kind and (finding.outcome, region) not in before and (first := readings.first_failure(region)):
-                yield TimelineEntry(incident.id, f"{kind}:{region}", kind, first[0], region, text=first[1])
 
 
 def _new_cause(incident: Incident, recent: list[Reading]) -> str:

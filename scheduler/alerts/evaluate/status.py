@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from scheduler.alerts.evaluate.follow_ups import succeeding
 from scheduler.alerts.evaluate.lone_failures import LONGEST_WAIT, LOOK_EVERY
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition, latest_findings
-from scheduler.alerts.evaluate.observations import with_cause
+from scheduler.alerts.evaluate.observations import first_failures, with_cause
 from scheduler.alerts.evaluate.quorum import DEGRADED, DOWN, UP, Round, Shift, shift
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.model import stable_id
@@ -37,6 +37,7 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
         if new := None if level == UP else _incident(state, inputs.reports, level, began):
             incidents = [*succeeding(incidents[0], new)] if old else [new]
             new = incidents[-1]
+            entries = first_failures(new, (), inputs.reports.readings)
         state = state.with_record(
             incident=new, decided_at=inputs.now, settled=began.cron, up_until=0, outdated=False
         )

@@ -13,7 +13,7 @@ from scheduler.alerts.evaluate import follow_ups, transitions
 from scheduler.alerts.evaluate.hold_index import HoldIndex
 from scheduler.alerts.evaluate.holds import awaits_check, is_excused
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
-from scheduler.alerts.evaluate.observations import is_news
+from scheduler.alerts.evaluate.observations import GATHER_FOR, is_news
 from scheduler.alerts.evaluate.on_demand import count_round
 from scheduler.alerts.evaluate.outliers import Outliers
 from scheduler.alerts.evaluate.quorum import LEVELS, UP, Round
@@ -182,13 +182,10 @@ class Tracker:
             if newest and (level is None or record.refused_in or record.refusal or state.refusing):
                 self._advance(tracked, now, verdict)
             # Most verdicts leave their round's result as it was, and run no rule.
-            elif (
-                decided
-                or verdict.warnings
-                or state.warnings_seen
-                or (newest and record.incident and is_news(record.incident, verdict))
-            ):
+            elif decided or verdict.warnings or state.warnings_seen:
                 self._advance(tracked, now)
+            elif newest and record.incident and is_news(record.incident, verdict):
+                self._observe_soon(tracked, cron, now)
         return pending, lifetime
 
     def postpone(self, duration: int, now: int) -> None:
@@ -260,6 +257,13 @@ class Tracker:
         reports.last_round = max(reports.last_round, cron)
         self._wake_at(tracked, votes.closes)
         return votes
+
+    def _observe_soon(self, tracked: Tracked, cron: int, now: int) -> None:
+        window = tracked.reports.votes
+        if (votes := window.find(cron)) and votes.heard == window.regions:
+            self._advance(tracked, now)
+        else:
+            self._wake_at(tracked, now + GATHER_FOR)
 
     def _recount(self, tracked: Tracked, now: int) -> None:
         window = tracked.reports.votes

@@ -75,6 +75,15 @@ async def test_an_incident_names_every_region_that_failed_in_it_and_follows_a_re
     assert (incident.monitor_name, fleet.heard()) == ("Orders", ["api down", "Orders closed"])
 
 
+async def test_a_late_region_is_entered_although_another_stays_silent(fleet):
+    await fleet.start(monitor(rule={"quorum": 1}))
+    await fleet.rounds("xx ")
+    await fleet.wait(2 * SECOND)
+    incident, items = await story(fleet)
+    assert incident.findings[0].regions == ("ams", "iad")
+    assert [item.subject for item in items if item.kind == "failed"] == ["ams", "iad"]
+
+
 async def test_a_cause_that_never_repeats_leaves_a_short_timeline_that_ends_with_the_latest(fleet):
     await fleet.start()
     for number in range(MAX_CAUSES + 11):
