@@ -42,7 +42,15 @@ def end_silence(options: EndOptions) -> None:
     _report(options, hold, f"Silence {hold['id']} ended at {_time(hold['endsAt'])}.")
 
 
-def end_maintenance(options: EndOptions, action: str = "end") -> None:
+def end_maintenance(options: EndOptions) -> None:
+    _end_window(options, "end")
+
+
+def cancel_maintenance(options: EndOptions) -> None:
+    _end_window(options, "cancel")
+
+
+def _end_window(options: EndOptions, action: str) -> None:
     hold = _end("/maintenance", options, action)
     outcome = (
         "is cancelled, and excludes no time"
@@ -50,10 +58,6 @@ def end_maintenance(options: EndOptions, action: str = "end") -> None:
         else f"ended at {_time(hold['endsAt'])}. Its time stays excluded unless you cancel it"
     )
     _report(options, hold, f"Maintenance {hold['id']} {outcome}.")
-
-
-def cancel_maintenance(options: EndOptions) -> None:
-    end_maintenance(options, "cancel")
 
 
 def _add(path: str, options: AddOptions, more: dict[str, Any]) -> Any:

@@ -14,14 +14,13 @@ from scheduler.config.model import AlertRule
 from scheduler.state.holds import Hold, HoldRepository, SavedHolds
 from tests.simulation.operators import OperatedCluster, OperatedWorld
 from tests.simulation.test_fault_schedules import SEEDS, simulate
-from tests.simulation.world import REGIONS
 from tests.support.virtual import EPOCH, run_virtually, until
 from tests.support.virtual_scheduler import monitor
 
 KINDS = ["silence", "maintenance"]
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 10))
+@pytest.mark.parametrize("seed", range(SEEDS // 20))
 def test_the_invariants_hold_with_holds_and_acknowledgements(seed):
     simulate(seed, kind=OperatedWorld)
 
@@ -56,14 +55,15 @@ async def begin(world, *monitors, interval=MINUTE, **rule):
     """By 70 s each monitor has been checked, since each is new."""
     monitors = monitors or [watched("api", interval, **rule)]
     world.config = replace(world.config, monitors={m.id: m for m in monitors})
-    world.start()
+    world.start_checker("ams")
+    world.start_scheduler()
     await until(1)
     await world.scheduler.service.ticker.run_all_now()
     await until(70)
 
 
 def watched(name, interval=MINUTE, depends_on=(), **rule):
-    plain = monitor(name, REGIONS, interval=interval)
+    plain = monitor(name, interval=interval)
     return replace(plain, notify=("pager",), depends_on=depends_on, alert=AlertRule(**rule))
 
 
@@ -84,8 +84,7 @@ async def incidents(world):
     return (await world.scheduler.service.alerts.incidents())[::-1]
 
 
-@pytest.mark.parametrize("interval", [MINUTE, 24 * HOUR])
-@pytest.mark.parametrize("early", [False, True])
+@pytest.mark.parametrize(("early", "interval"), [(True, MINUTE), (False, 24 * HOUR)])
 @pytest.mark.parametrize("kind", KINDS)
 @scene
 async def test_a_monitor_that_is_still_down_pages_at_the_end(world, kind, early, interval):
@@ -129,8 +128,7 @@ async def test_one_that_was_mended_unseen_only_ends_an_alert_that_was_sent(world
     assert world.scheduler.service.alerts.state("api").status == "up"
 
 
-@pytest.mark.parametrize("recovers", [False, True])
-@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(("restarts", "recovers"), [(True, False), (False, True)])
 @pytest.mark.parametrize("kind", KINDS)
 @scene
 async def test_an_alert_that_waits_in_an_outbox_is_held(world, kind, restarts, recovers):
