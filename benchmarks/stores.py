@@ -18,11 +18,14 @@ import orjson
 
 from common.clock import DAY, HOUR, MINUTE, floor, wall_clock
 from common.model.results import Row, check_id
-from scheduler.history.sql import samples, writes
+from scheduler.history.availability.recorder import Recorder
+from scheduler.history.sql import availability, samples, writes
 from scheduler.history.sql.dialects import dialect
 from scheduler.history.sql.schema import MIGRATIONS
 from scheduler.history.sql.templates import Templates
 from scheduler.settings import SchedulerSettings
+from scheduler.state.alert_types import Finding, Incident
+from scheduler.state.alerts import AlertRepository
 from scheduler.state.opening import open_database
 from tests.support.postgres import PostgresServer
 
@@ -196,6 +199,50 @@ async def build_past(settings, monitors, regions, interval, days):
     with closing(await _begin(settings, regions)) as db:
         times = np.arange(now - days * DAY, now + 1, interval)
         await _add_history(db, times, lambda times: _latencies(monitors, len(times), regions, int(times[0])))
+
+
+async def build_month(settings, monitors, start, end):
+    """Fill a store with what a report from `start` to `end` reads: every day, and the hours at both ends."""
+    first, last = floor(start, DAY), floor(end, DAY)
+    times = np.arange(first, first + DAY, INTERVAL)
+    with closing(await _begin(settings, REGIONS)) as db:
+        await _add_history(db, times, lambda times: _latencies(monitors, len(times), REGIONS, int(times[0])))
+        for day in range(first + DAY, last + 1, DAY):
+            await db.write(partial(_copy, table="days", start=day, span=DAY, back=DAY))
+        await db.write(partial(_copy, table="hours", start=last, span=DAY, back=last - first))
+        if settings.database_url:
+            await db.write(lambda c: c.execute("ANALYZE"))
+
+
+async def build_availability(settings, config, days=90):
+    """Give monitors m0, m1, ... a past, with a gap each week and about two incidents a month.
+
+    Those that keep office hours have a gap every night. The backfill is marked as done.
+    """
+    now, rng = floor(wall_clock(), MINUTE), random.Random(4)
+    start = floor(now, DAY) - days * DAY
+    weeks = [(at + 5 * MINUTE, min(at + 7 * DAY, now)) for at in range(start, now - HOUR, 7 * DAY)]
+    shifts = [(at + 8 * HOUR, min(at + 18 * HOUR, now)) for at in range(start, now - 9 * HOUR, DAY)]
+    with closing(open_database(settings, "state", wall_clock, slow=True)) as db:
+        alerts, recorder, incidents = AlertRepository(db), Recorder(db), []
+        await recorder.load()
+        recorder.configure(config, start)
+        await recorder.save()
+        await db.write(partial(availability.begin_backfill, now=start))
+        for key, monitor in config.monitors.items():
+            for n, at in enumerate(rng.sample(range(start, now - HOUR, MINUTE), days // 15)):
+                ending = at + rng.randrange(1, 30) * MINUTE, "recovered"
+                found = (Finding(REGIONS, "error", TIMED_OUT["message"]),)
+                incidents.append(
+                    Incident(f"{key}-{n}", key, monitor.name, "down", at, found[0].message, found, *ending)
+                )
+        await alerts.write([], incidents)
+        runs = [
+            (key, a, a, b) for key, m in config.monitors.items() for a, b in (shifts if m.schedule else weeks)
+        ]
+        await db.write(partial(availability.save_backfill, runs=runs, outages=[], last_monitor=None))
+        if settings.database_url:
+            await db.write(lambda c: c.execute("ANALYZE"))
 
 
 async def _begin(settings, regions):
