@@ -23,6 +23,7 @@ PARTS = [
         "jobs",
         "holds",
     ),
+    "steps",
 ]
 RESULTS = Path("build/bench")
 
