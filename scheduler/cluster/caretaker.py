@@ -9,7 +9,8 @@ from dataclasses import replace
 from common.clock import Clock
 from common.errors import Unavailable
 from common.tasks import running
-from scheduler.alerts.service import CLOSING_SECONDS, Alerts
+from scheduler.alerts.persistence import CLOSING_SECONDS
+from scheduler.alerts.service import Alerts
 from scheduler.cluster.copies import EVERY_SECONDS, Copies, Copy
 from scheduler.conditions import Condition
 from scheduler.config.model import Config

@@ -10,7 +10,7 @@ from scheduler.alerts.model import stable_id
 from scheduler.alerts.notify.channels import send
 from scheduler.alerts.notify.channels.base import ChannelMessage, DeliveryError
 from scheduler.alerts.notify.formatting import CLEARED, REMEDY
-from scheduler.alerts.service import CLOSING_SECONDS
+from scheduler.alerts.persistence import CLOSING_SECONDS
 from scheduler.config.model import Config
 from scheduler.state.alert_types import Ending, Event, Notice
 

@@ -11,7 +11,7 @@ from common.clock import MINUTE, SECOND
 from common.model.results import Verdict
 from common.model.spread import fnv1a64
 from scheduler.alerts.mirror import Mirror
-from scheduler.alerts.service import Alerts
+from scheduler.alerts.persistence import Persistence
 from scheduler.service import open_scheduler
 from scheduler.settings import SchedulerSettings
 from scheduler.state.reserve_file import ReserveFile
@@ -52,7 +52,7 @@ def without_copies(patch):
 
 
 def without_closing(patch):
-    patch.setattr(Alerts, "_close_unsaved_alerts", lambda self: asyncio.sleep(0))
+    patch.setattr(Persistence, "_close_unsaved_alerts", lambda self: asyncio.sleep(0))
 
 
 def leader_ends(how):
