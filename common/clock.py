@@ -15,6 +15,8 @@ Clock = Callable[[], int]
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
 _NUMBER = r"\d{1,12}(?:\.\d{1,6})?"
 _TERM = re.compile(rf"({_NUMBER})\s*(ms|s|m|h|d)\s*")
+DURATION_PATTERN = rf"{_NUMBER}|({_NUMBER}\s*([mM][sS]|[sSmMhHdD])\s*)+"
+"""What `parse_duration` takes, in a form that JSON Schema shares with Python."""
 
 
 def wall_clock() -> int:

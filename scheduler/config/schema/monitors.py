@@ -30,7 +30,7 @@ _SPEC_FIELDS = {
     "workspaceId": "workspace_id",
     "certificateWarning": "certificate_warning",
 }
-_ZERO_IS_UNSET = ("retry", "timeout", "degradedAfter")
+ZERO_IS_UNSET = ("retry", "timeout", "degradedAfter")
 _OWN_KEYS = ("name", "description", "kind", "assertions", "dependsOn")
 _count = values.whole(1, 1000)
 _wait = values.duration(MINUTE, 30 * DAY)
@@ -40,7 +40,7 @@ ALERT_KEYS = {
     "recoveries": _count,
     "remindEvery": _wait,
 }
-_SCALARS: dict[str, Callable[[str], object]] = {
+SCALAR_KEYS: dict[str, Callable[[str], object]] = {
     "frequency": values.frequency,
     "timeout": values.duration(1, MAX_TIMEOUT),
     "retry": values.whole(1, MAX_ATTEMPTS, "; it counts attempts in all, so 1 means no retry"),
@@ -48,7 +48,7 @@ _SCALARS: dict[str, Callable[[str], object]] = {
     "workspaceId": values.label,
     "active": values.boolean,
     "public": values.boolean,
-    "certificateWarning": values.duration_or_false(HOUR, 3650 * DAY),
+    "certificateWarning": values.duration(HOUR, 3650 * DAY, or_false=True),
     "slo": values.percentage,
 }
 _SUSPICIOUS_TIMEOUT = 100
@@ -92,7 +92,7 @@ class MonitorReader:
         self._monitor = values.reference("monitor", monitors)
         channel, calendar = values.reference("channel", channels), values.reference("calendar", calendars)
         self._channel = channel
-        self._scalars = _SCALARS | {"hours": calendar}
+        self._scalars = SCALAR_KEYS | {"hours": calendar}
         self._compound: dict[str, Callable[[Section], object]] = {
             "regions": _regions,
             "notify": lambda section: _unique(section.each("notify", channel)),
@@ -114,7 +114,7 @@ class MonitorReader:
         settings: Settings = {}
         for key, written in section.node.items():
             if key in self._scalars:
-                if not (openstatus and written == "0" and key in _ZERO_IS_UNSET):
+                if not (openstatus and written == "0" and key in ZERO_IS_UNSET):
                     settings[key] = section.get(key, self._scalars[key], None)
             elif key in self._compound:
                 settings[key] = self._compound[key](section)

@@ -161,7 +161,7 @@ def _scalar(key: Key) -> Reader:
         return lambda section, at: section.get(at, partial(pem_text, section, key.mark.pem), None, "secret")
     if key.types == (bytes,):
         return _binary
-    convert = _converter(key)
+    convert = converter(key)
     privacy: Privacy = "secret" if key.types == (str,) and key.mark.holds != "setting" else "setting"
     return lambda section, place: section.get(place, convert, None, privacy)
 
@@ -173,7 +173,7 @@ def _binary(section: Section, place: Place) -> bytes | None:
     return section.get(place, values.binary, None, "secret")
 
 
-def _converter(key: Key) -> Callable[[str], object]:
+def converter(key: Key) -> Callable[[str], object]:
     convert, only = key.mark.convert, key.types[0] if len(key.types) == 1 else None
     if get_origin(only) is Literal:
         by_word = {str(value): value for value in get_args(only)}

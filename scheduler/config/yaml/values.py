@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from common.hosts import parse_url
 from common.transports.base import region_name_problem
 from scheduler.config.problems import suggest
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 MAX_ID = 200
 
@@ -22,19 +23,24 @@ class BadValue(Exception):
 
 def boolean(text: str) -> bool:
     try:
-        return _BOOLEANS[text.strip().lower()]
+        return BOOLEANS[text.strip().lower()]
     except KeyError:
         raise BadValue("is neither true nor false") from None
 
 
-def whole(low: int, high: int, hint: str = "") -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        digits = text.strip().removesuffix(".0")
-        if not (digits.isdecimal() and len(digits) < 10 and low <= int(digits) <= high):
-            raise BadValue(f"is not a whole number from {low} to {high}{hint}")
-        return int(digits)
+@dataclass(frozen=True, slots=True)
+class whole:
+    """A whole number between two limits."""
 
-    return convert
+    low: int
+    high: int
+    hint: str = ""
+
+    def __call__(self, text: str) -> int:
+        digits = text.strip().removesuffix(".0")
+        if not (digits.isdecimal() and len(digits) < 10 and self.low <= int(digits) <= self.high):
+            raise BadValue(f"is not a whole number from {self.low} to {self.high}{self.hint}")
+        return int(digits)
 
 
 @lru_cache(maxsize=1024)
@@ -45,20 +51,21 @@ def _milliseconds(text: str) -> int:
         raise BadValue("is not a duration; write it like 500ms, 10s, 5m or 1h") from None
 
 
-def duration(low: int, high: int) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if not low <= (ms := _milliseconds(text)) <= high:
+@dataclass(frozen=True, slots=True)
+class duration:
+    """Milliseconds between two limits. With `or_false`, `false` gives 0."""
+
+    low: int
+    high: int
+    or_false: bool = False
+
+    def __call__(self, text: str) -> int:
+        if self.or_false and BOOLEANS.get(text.strip().lower()) is False:
+            return 0
+        if not self.low <= (ms := _milliseconds(text)) <= self.high:
             hint = "; a bare number is milliseconds" if text.isdecimal() else ""
-            raise BadValue(f"is not from {format_duration(low)} to {format_duration(high)}{hint}")
+            raise BadValue(f"is not from {format_duration(self.low)} to {format_duration(self.high)}{hint}")
         return ms
-
-    return convert
-
-
-def duration_or_false(low: int, high: int) -> Callable[[str], int]:
-    """`false` gives 0."""
-    convert = duration(low, high)
-    return lambda text: 0 if _BOOLEANS.get(text.strip().lower()) is False else convert(text)
 
 
 def percentage(text: str) -> float:
