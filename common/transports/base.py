@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from common.model.results import DeadLetter
+if TYPE_CHECKING:  # `--help` imports this module, and should not wait for msgspec.
+    from common.model.results import DeadLetter
 
 DEAD_LETTER_TOPIC = "checker-dead-letters"
 MAX_DELIVERY_ATTEMPTS = 5
@@ -99,7 +100,7 @@ class Consumer(Protocol):
     async def publish(self, topic: str, data: bytes) -> None:
         """Return once the queue holds this new message. Raises Unavailable, as a push queue always does."""
 
-    async def send_dead_letter(self, letter: DeadLetter) -> None:
+    async def send_dead_letter(self, letter: "DeadLetter") -> None:
         """Return once the dead-letter topic holds it. Raises Unavailable, as a push queue always does."""
 
     def problem(self) -> str:

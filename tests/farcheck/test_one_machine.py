@@ -103,7 +103,8 @@ async def test_up_monitors_reloads_books_and_reports(tmp_path, target):
 
         async def reported():
             result = await farcheck(tmp_path, "report", "--to", "+1m", "--csv")
-            return len(rows := list(csv.DictReader(io.StringIO(result.stdout)))) == 2 and rows
+            rows = [row for row in csv.DictReader(io.StringIO(result.stdout)) if row["uptimePercent"]]
+            return len(rows) == 2 and rows
 
         rows = await eventually(reported, 60)
         assert [(row["monitorId"], row["uptimePercent"]) for row in rows] == [

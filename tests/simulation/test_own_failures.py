@@ -10,6 +10,7 @@ from msgspec.structs import replace as replace_spec
 from checker.measurement import CheckerError
 from common.clock import HOUR, SECOND
 from scheduler.web.metrics import Metrics
+from scheduler.web.status_cache import StatusCache
 from tests.simulation.world import MONITORS, REGIONS, World
 from tests.support.virtual import EPOCH, run_virtually, until
 
@@ -123,8 +124,9 @@ async def test_with_no_channel_left_the_heartbeat_stops_and_every_sign_agrees(wo
         == ["no alert channel works"]
         == [(await scheduler.status.read()).not_paging]
     )
+    cache = StatusCache(scheduler.live_config, scheduler.alerts, scheduler.clock)
     metrics = Metrics(
-        scheduler.status, scheduler.feed, scheduler.alerts, scheduler.live_config, scheduler.ticker
+        scheduler.status, scheduler.feed, scheduler.alerts, scheduler.live_config, scheduler.ticker, cache
     )
     samples = [sample for family in await metrics.collect() for sample in family.samples]
     assert [s.value for s in samples if s.name == "farcheck_paging"] == [0]

@@ -21,6 +21,7 @@ LET_IN = {
     "GET /status/feed.atom": EVERYONE,
     "GET /status/badges/{id}.svg": EVERYONE,
     "GET /api/status": EVERYONE,
+    "GET /heartbeat/{rest}": EVERYONE,
     "POST /v0/events": {"CRON_SECRET"},
     "GET /metrics": {"CRON_SECRET", *VIEWER},
     "GET /": VIEWER,
@@ -47,6 +48,7 @@ LET_IN = {
     "GET /api/monitors": VIEWER,
     "GET /api/monitors/{id}": VIEWER,
     "GET /api/monitors/{id}/history": VIEWER,
+    "GET /api/monitors/{id}/heartbeat": VIEWER,
     "GET /api/incidents": VIEWER,
     "GET /api/incidents/{id}": VIEWER,
     "GET /api/incidents/{id}/markdown": VIEWER,
@@ -119,7 +121,8 @@ async def credentials(site, who):
 
 
 async def test_the_table_lists_every_route(site):
-    served = {f"{r.method.replace('HEAD', 'GET')} {r.resource.canonical}" for r in site.app.router.routes()}
+    as_get = {"HEAD": "GET", "*": "GET"}
+    served = {f"{as_get.get(r.method, r.method)} {r.resource.canonical}" for r in site.app.router.routes()}
     assert served == LET_IN.keys()
 
 
@@ -130,7 +133,7 @@ async def test_each_route_lets_in_exactly_those_in_the_table(site, who):
             method, pattern = route.split()
             site.clock.now += HOUR // 60  # so that the limit on wrong tokens is not what refuses
             path, form = (
-                pattern.format(id="x", name="x"),
+                pattern.format(id="x", name="x", rest="x"),
                 {"token": TOKEN} if route == "POST /login" else None,
             )
             response = await site.visitor.request(method, path, headers=headers, data=form)
@@ -171,6 +174,7 @@ async def test_pages_offer_what_the_role_may_do_and_nothing_else(site, role):
         "/check",
         "/checks/{id}/cancel",
         "/fleet/dead-letters",
+        "/silences",
         "/tokens",
         "/tokens/{id}/revoke",
     }
