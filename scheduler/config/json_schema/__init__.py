@@ -93,7 +93,7 @@ def _monitor(structs: StructSchemas, settings: dict[str, Schema]) -> Schema:
             "properties": {struct.file_key: request, "assertions": assertions, **others},
             "required": [struct.file_key],
         }
-    keys = own | {name: {} for name in (*request_keys, "assertions")} | settings
+    keys: dict[str, Schema] = own | {name: {} for name in (*request_keys, "assertions")} | settings
     return mapping(keys) | {"type": "object"} | by_kind(cases, default="http")
 
 

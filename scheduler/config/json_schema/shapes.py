@@ -33,7 +33,11 @@ def _any_spelling(choices: Collection[str]) -> str:
 
 def words(choices: Collection[str]) -> Schema:
     """Editors offer the enum, and the pattern passes the other spellings."""
-    return {"anyOf": [{"enum": list(choices)}, _text_like(_any_spelling(choices), " or ".join(choices))]}
+    return {"anyOf": [{"enum": list(choices)}, _other_spellings(choices)]}
+
+
+def _other_spellings(choices: Collection[str]) -> Schema:
+    return _text_like(_any_spelling(choices), " or ".join(choices)) | {"doNotSuggest": True}
 
 
 def reference(name: str) -> Schema:
@@ -80,7 +84,7 @@ def shape_of(convert: object) -> Schema:
     if isinstance(convert, values.duration):
         off = [word for word, value in values.BOOLEANS.items() if not value]
         return (
-            {"anyOf": [DURATION, {"const": False}, words(off)["anyOf"][1]]} if convert.or_false else DURATION
+            {"anyOf": [DURATION, {"const": False}, _other_spellings(off)]} if convert.or_false else DURATION
         )
     if convert is values.frequency:
         return DURATION | {"examples": ["30s", "1m", "5m", "1h"]}

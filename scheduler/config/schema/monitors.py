@@ -34,7 +34,7 @@ ZERO_IS_UNSET = ("retry", "timeout", "degradedAfter")
 _OWN_KEYS = ("name", "description", "kind", "assertions", "dependsOn")
 _count = values.whole(1, 1000)
 _wait = values.duration(MINUTE, 30 * DAY)
-ALERT_KEYS = {
+ALERT_KEYS: dict[str, Callable[[str], int]] = {
     "quorum": _count,
     "failures": _count,
     "recoveries": _count,
