@@ -12,7 +12,10 @@ from msgspec import Meta, Struct
 from common.clock import SECOND, Clock
 from scheduler.alerts.service import Alerts
 from scheduler.config.model import Config
+from scheduler.history.availability.service import Availability
+from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
+from scheduler.web.api.endpoint import ApiEndpoint
 from scheduler.web.status_cache import STATES, Snapshot, State, StatusCache
 
 T = TypeVar("T")
@@ -51,7 +54,17 @@ class StatusQuery(Struct):
 
 
 class StatusApi:
-    def __init__(self, config: LiveConfig, states: StatusCache, alerts: Alerts, clock: Clock) -> None:
+    def __init__(
+        self,
+        config: LiveConfig,
+        states: StatusCache,
+        alerts: Alerts,
+        clock: Clock,
+        availability: Availability | None = None,
+        holds: Holds | None = None,
+    ) -> None:
+        self._availability = availability
+        self._holds = holds
         self._config = config
         self._states = states
         self._alerts = alerts
@@ -59,6 +72,9 @@ class StatusApi:
         self._cache: dict[Hashable, asyncio.Future[Any]] = {}
         self._cached_at = 0
         self._cached_for: Config | None = None
+
+    def endpoints(self) -> list[ApiEndpoint]:
+        return [ApiEndpoint("GET", "/api/status", "public", self.get_status)]
 
     async def cached(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         """Return a value that is made once for all visitors. Keys must not come from a visitor.
