@@ -97,6 +97,8 @@ class Config:
     """The channels that get alerts about farcheck itself."""
     heartbeat_url: str = field(default="", repr=False)
     status_title: str = "Status"
+    status_logo: str = ""
+    status_link: str = ""
     warnings: tuple[str, ...] = ()
     sources: Sources = field(default_factory=Sources, compare=False, repr=False)
     """The files it was read from, as they were then."""
@@ -104,7 +106,7 @@ class Config:
     borrowed_calendars: Mapping[str, Calendar] = field(default_factory=dict)
     """Of files read as a set: what stands in, in schedules, for the calendars of other sources."""
     fleet_keys: frozenset[str] = frozenset()
-    """Which of `fleet.notify`, `fleet.heartbeat` and `statusPage.title` the files set."""
+    """Which of the keys under `fleet` and `statusPage` the files set, such as `fleet.notify`."""
     places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Of files read as a set: the file and line that defines or uses each name, such as `channel ops`."""
     unchecked: tuple[str, ...] = ()

@@ -107,7 +107,7 @@ def _add_dashboard(
     report = ReportApi(s.availability, s.history)
     checks = ChecksApi(s.live_config, s.on_demand)
     fleet = FleetApi(s.status, s.alerts, s.router, s.fleet, s.dead_letters, s.preflights)
-    status = StatusApi(s.live_config, cache, s.alerts, s.clock)
+    status = StatusApi(s.live_config, cache, s.alerts, s.clock, s.availability, s.holds)
     sets = SetsApi(s.sets)
     holds = HoldsApi(s.holds, s.live_config, s.clock)
     jobs = JobsApi(s.jobs, s.settings.public_url)

@@ -12,6 +12,7 @@ from scheduler.config.calendars import Calendar
 from scheduler.config.channels import Channel, PagerDuty
 from scheduler.config.model import Config, Monitor, shared_tokens
 from scheduler.config.problems import InvalidConfig, Problem
+from scheduler.config.schema import status_page
 from scheduler.config.schema.calendars import read_calendar
 from scheduler.config.schema.monitors import MonitorReader, Settings
 from scheduler.config.schema.structs import read_channel
@@ -115,7 +116,7 @@ def _assemble(documents: list[Document], need_regions: bool, as_set: bool) -> di
         "places": _places(documents, named) | fleet_keys if as_set else {},
         "unread": frozenset(named_monitors.keys() - monitors.keys()),
         **fleet,
-        **_status_page(documents),
+        **status_page.read_status_page(_single(documents, "statusPage", status_page.KEYS)),
     }
 
 
@@ -255,9 +256,3 @@ def _fleet(documents: list[Document], channels: Named, defaults: list[Settings])
         if section.raw("notify") is not None:
             notify = list(section.each("notify", values.reference("channel", channels)))
     return {"fleet_notify": tuple(dict.fromkeys(notify)), "heartbeat_url": heartbeat}
-
-
-def _status_page(documents: list[Document]) -> dict[str, Any]:
-    section = _single(documents, "statusPage", ("title",))
-    title = section and section.get("title", values.label, "", "shown")
-    return {"status_title": title} if title else {}

@@ -103,6 +103,8 @@ def combine(files: Config, sets: Mapping[str, AppliedSet], *, complete: bool = T
         fleet_notify=tuple(dict.fromkeys(name for each in choosers for name in each.fleet_notify)),
         heartbeat_url=setters.get("fleet.heartbeat", files).heartbeat_url,
         status_title=setters.get("statusPage.title", files).status_title,
+        status_logo=setters.get("statusPage.logo", files).status_logo,
+        status_link=setters.get("statusPage.link", files).status_link,
         complete=complete,
     )
     return Combined(files.adapt(config) if files.adapt else config, conflicts)

@@ -80,6 +80,8 @@ def _settings(content: SetContent) -> dict[str, tuple[object, str | None]]:
         "fleet.notify": _shown(content.fleet_notify),
         "fleet.heartbeat": (content.heartbeat_url, None),
         "statusPage.title": _shown(content.status_title),
+        "statusPage.logo": _shown(content.status_logo),
+        "statusPage.link": _shown(content.status_link),
     }
     chosen = {key: value for key, value in settings.items() if key in content.fleet_keys}
     if content.fleet_notify and "fleet.notify" not in chosen:

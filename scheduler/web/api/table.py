@@ -69,7 +69,7 @@ def add_api(
         ApiEndpoint("POST", "/api/tokens", "admin", access.create_token),
         ApiEndpoint("DELETE", "/api/tokens/{id}", "admin", access.revoke_token),
         ApiEndpoint("GET", "/api/audit", "viewer", access.list_audit_log),
-        ApiEndpoint("GET", "/api/status", "public", status.get_status),
+        *status.endpoints(),
         ApiEndpoint("GET", "/api/openapi.json", "viewer", get_openapi),
     ]
     router.add_routes(endpoint.route() for endpoint in endpoints)
