@@ -1,29 +1,18 @@
-"""Every benchmark in one run, or those named. It needs Linux, two quiet cores and about two hours."""
+"""Every benchmark in one run, or those named. It needs Linux, two quiet cores and about an hour."""
 
 import argparse
 import json
 import platform
 import subprocess
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 
 PARTS = [
-    *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "checker_api", "transports"),
-    *(
-        "scheduling",
-        "alerts",
-        "config",
-        "commands",
-        "history",
-        "dashboard",
-        "incidents",
-        "scrape",
-        "waiting",
-        "jobs",
-        "holds",
-    ),
-    "steps",
+    *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "steps", "checker_api"),
+    *("transports", "scheduling", "alerts", "config", "commands", "history", "backup", "dashboard"),
+    *("incidents", "availability", "holds", "scrape", "waiting", "jobs"),
 ]
 RESULTS = Path("build/bench")
 
@@ -46,7 +35,9 @@ def main():
         parser.error(f"there is no benchmark called {min(unknown)}")
     if len(parts) == 1:
         print(f"\n{parts[0]}", flush=True)
+        began = time.monotonic()
         figures = import_module(f"benchmarks.{parts[0]}").measure()
+        figures["seconds that this part took"] = round(time.monotonic() - began)
         RESULTS.mkdir(parents=True, exist_ok=True)
         (RESULTS / f"{parts[0]}.json").write_text(json.dumps(figures, indent=1))
         return show(figures)

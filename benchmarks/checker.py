@@ -1,7 +1,7 @@
 """CPU, memory and punctuality of the real checker process, from pull to ack, beside blackbox_exporter.
 
 Both look up a name and make a new, verified connection for each check, and are pinned to the same core.
-BENCH_CASES keeps the cases whose names hold one of its words, BENCH_MINUTES shortens them, and
+BENCH_CASES picks the cases whose names hold one of its words, BENCH_MINUTES sets their length, and
 BENCH_BASELINE is another checkout to run at the same time, in blackbox_exporter's place.
 """
 
@@ -34,7 +34,7 @@ class Case(NamedTuple):
     chain: str = "common"
     path: str = "/"
     per_minute: int = 12_000
-    minutes: int = 5
+    minutes: int = 1
 
 
 CASES = {
@@ -48,10 +48,11 @@ CASES = {
     "json-rule-200": Case(chain="P-256", path="/json"),
     "plain-200": Case("HTTP"),
     "plain-1000": Case("HTTP", per_minute=60_000),
-    "flat-out": Case(per_minute=120_000, minutes=1),
+    "flat-out": Case(per_minute=120_000),
     "quiet": Case(per_minute=400),
     "soak": Case(per_minute=24_000, minutes=30),
 }
+ONLY_BY_NAME = ("http1-1000", "http2-1000", "plain-1000", "soak")
 
 
 def farcheck(case, site, core, checkout=ROOT):
@@ -126,7 +127,7 @@ def run_case(name):
 
 
 def measure():
-    words = os.environ.get("BENCH_CASES", "").split() or [""]
+    words = os.environ.get("BENCH_CASES", "").split() or CASES.keys() - ONLY_BY_NAME
     names = [name for name in CASES if any(word in name for word in words)]
     return {name: json.loads(isolate([sys.executable, "-m", __spec__.name, name])) for name in names}
 
