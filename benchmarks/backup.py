@@ -1,9 +1,5 @@
-"""The time and peak memory of `farcheck backup` and `farcheck restore`, from and to each database.
+"""The time and peak memory of `farcheck backup` and `farcheck restore`, from and to each database."""
 
-python -m benchmarks.backup [--rows N]
-"""
-
-import argparse
 import asyncio
 import random
 import subprocess
@@ -25,10 +21,8 @@ MONITORS = 1000
 # A fresh parent, because a child's peak memory starts from its parent's.
 TIMED = """import resource, subprocess, sys, time
 began = time.monotonic()
-subprocess.run(sys.argv[1:], check=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-cpu = used.ru_utime + used.ru_stime
-print(f"  {time.monotonic() - began:.1f} s, {cpu:.1f} s of CPU, {used.ru_maxrss // 1024} MB")
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 
 
@@ -46,22 +40,23 @@ async def fill(folder, rows):
         await store.tidy()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    with tempfile.TemporaryDirectory() as name, PostgresServer(fsync="on") as server:
+def round_trip(server, rows):
+    with tempfile.TemporaryDirectory() as name:
         folder, url = Path(name), server.new_database()
-        asyncio.run(fill(folder / "source", parser.parse_args().rows))
-        print(f"rows.db: {(folder / 'source/rows.db').stat().st_size / 1e6:.0f} MB", flush=True)
-        for command, settings in [
-            ("backup", {"DATA_DIR": "source"}),
-            ("restore", {"DATA_DIR": "target"}),
-            ("restore", {"DATABASE_URL": url}),
-            ("backup", {"DATABASE_URL": url}),
-        ]:
-            words = [sys.executable, "-c", TIMED, sys.executable, "-m", "farcheck", command, "file"]
-            subprocess.run(words, env=environment(folder, settings), cwd=folder, check=True)
+        asyncio.run(fill(folder / "source", rows))
+        figures = {"rows.db, MB": (folder / "source/rows.db").stat().st_size / 1e6}
+        for step, settings in {
+            "backup from SQLite": {"DATA_DIR": "source"},
+            "restore to SQLite": {"DATA_DIR": "target"},
+            "restore to PostgreSQL": {"DATABASE_URL": url},
+            "backup from PostgreSQL": {"DATABASE_URL": url},
+        }.items():
+            words = [sys.executable, "-c", TIMED, sys.executable, "-m", "farcheck", step.split()[0], "file"]
+            printed = subprocess.check_output(words, env=environment(folder, settings), cwd=folder)
+            figures[step] = dict(zip(("seconds", "peak MiB"), map(float, printed.split()), strict=True))
+        return figures
 
 
-if __name__ == "__main__":
-    main()
+def measure(sizes=(3000, 300_000)):
+    with PostgresServer(fsync="on") as server:
+        return {f"{rows:,} rows": round_trip(server, rows) for rows in sizes}

@@ -55,6 +55,12 @@ def on_a_fleet(site, count):
             "transport show",
             "dead-letters list",
             "report",
+            "incident list",
+            "silence add --all --for 30m --reason deploy",
+            "silence list",
+            "maintenance add --monitor m1 --for 30m --reason upgrade",
+            "maintenance list",
+            "token list",
             f"check {site.http} --region all",
         )
         figures = {
@@ -101,6 +107,7 @@ def measure():
         figures = {
             "seconds": {
                 "--help": seconds(env, "--help", repeats=9),
+                "schema": seconds(env, "schema"),
                 "check": seconds(env, "check", site.https),
             }
         }
