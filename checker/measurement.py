@@ -104,6 +104,8 @@ class Measurement(Struct, kw_only=True, gc=False):
     """The start of the body as it was sent, for a failure's excerpt."""
     body: bytes | None = None
     """The whole body as it was sent, if an assertion needs it and it is within the limit."""
+    wants_body: bool = False
+    """Set before probing, to have `body` kept even though no assertion needs it."""
     records: dict[str, list[str]] | None = None
     steps: tuple["Measurement", ...] = ()
     """One for each step that was begun. If the check failed, the last is why."""
@@ -116,7 +118,7 @@ class Measurement(Struct, kw_only=True, gc=False):
 
 
 class Probe(Protocol):
-    async def probe(self, spec: Spec) -> Measurement:
+    async def probe(self, spec: Spec, *, keep_body: bool = False) -> Measurement:
         """Make one attempt, within the spec's timeout. Safe to cancel."""
 
     async def close(self) -> None: ...

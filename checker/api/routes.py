@@ -8,7 +8,7 @@ from checker.region import is_fly_region, regions_asked_for
 from checker.service import Checker
 from common.clock import MINUTE, format_duration, iso
 from common.errors import BadInput, Unavailable
-from common.model.check import CheckPolicy, caller_policy
+from common.model.check import PING, CheckPolicy, caller_policy
 from common.model.openstatus import read_request
 from common.model.packs import Header
 from common.model.results import Result
@@ -119,7 +119,8 @@ class CheckerApi:
             raise Unavailable("too many requests are waiting for their checks")
         self._open_bytes += size
         try:
-            result = await self._run(header, spec, caller_policy(header.trigger, stored=not named))
+            policy = PING if named and kind == "http" else caller_policy(header.trigger, stored=not named)
+            result = await self._run(header, spec, policy)
             if wants_data and result.outcome == "missed":
                 # Too late or repeated, so it stays out of history. The caller still wants a measurement.
                 result = await self._run(header, spec, caller_policy("api", stored=False))

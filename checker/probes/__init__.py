@@ -42,9 +42,10 @@ class Probes:
         self._trimming = self._loop.create_task(keep_trimming())
         raise_descriptor_limit()
 
-    async def probe(self, spec: Spec) -> Measurement:
+    async def probe(self, spec: Spec, *, keep_body: bool = False) -> Measurement:
         """Make one attempt. Raises CheckerError or Refused, with no secret in the message. Safe to cancel."""
-        measurement, stopwatch = Measurement(), Stopwatch(self._loop, spec.timeout, spec.degraded_after)
+        measurement = Measurement(wants_body=keep_body)
+        stopwatch = Stopwatch(self._loop, spec.timeout, spec.degraded_after)
         try:
             try:
                 if spec.assertions:

@@ -26,10 +26,14 @@ class CheckPolicy(Struct, frozen=True, gc=False):
     """How long it may wait to start, in ms. None means the monitor's interval."""
     reply_to: Literal["caller", "scheduler"] | None = None
     """Who gets the whole result."""
+    whole_body: bool = False
+    """Its row has the whole body in place of an excerpt. Such a row is never stored."""
 
 
 SCHEDULED = CheckPolicy("cron", scheduled=True)
 ON_DEMAND = CheckPolicy("api", on_demand=True)
+PING = replace(ON_DEMAND, stored=False, can_be_late=False, reply_to="caller", whole_body=True)
+"""For openstatus's `/ping`, whose client runs the assertions itself."""
 COMMAND = replace(ON_DEMAND, stored=False, can_be_late=False, patience=DAY, reply_to="caller")
 """For the command line, where there is no next check to make way for."""
 _BY_TRIGGER = {"cron": SCHEDULED, "api": ON_DEMAND, "preflight": CheckPolicy("preflight", preflight=True)}

@@ -118,7 +118,8 @@ class HttpClient:
                     stopwatch.require_certain_if_slow()
                 measurement.status_code, measurement.headers = status, headers
                 measurement.latency_us = stopwatch.spent // 1000
-                await self._read_body(stream, exchange, measurement, keep=call.keep_body)
+                keep = call.keep_body or (measurement.wants_body and not _is_event_stream(headers))
+                await self._read_body(stream, exchange, measurement, keep=keep)
                 return None
         except Declined:
             if protocols == _ONLY_HTTP_1:
