@@ -101,11 +101,15 @@ class OnDemandChecks:
         check = await self._repository.get(id_)
         return self._describe(check) if check else None
 
-    async def booked(self, limit: int = 1000) -> list[OnDemandCheck]:
-        return list(map(self._describe, await self._repository.booked(self._clock(), limit)))
+    async def booked(self, limit: int = 1000, offset: int = 0) -> list[OnDemandCheck]:
+        return list(map(self._describe, await self._repository.booked(self._clock(), limit, offset)))
 
-    async def recent(self, limit: int = 20) -> list[OnDemandCheck]:
-        return list(map(self._describe, await self._repository.recent(self._clock(), limit)))
+    async def recent(self, limit: int = 20, offset: int = 0) -> list[OnDemandCheck]:
+        return list(map(self._describe, await self._repository.recent(self._clock(), limit, offset)))
+
+    async def count(self, *, booked: bool) -> int:
+        """How many checks `booked` has to list, or else `recent`."""
+        return await self._repository.count(self._clock(), booked=booked)
 
     async def cancel(self, id_: str) -> bool:
         """False if there is no such booking, or it has gone to the checkers."""

@@ -40,7 +40,7 @@ class StoredCheck(NamedTuple):
 
 
 class OnDemandRepository:
-    """A check's spec, secrets included, is stored until the check is sent, and no longer."""
+    """A check's spec, secrets included, is stored while the check may have to be sent, and no longer."""
 
     def __init__(self, db: Database) -> None:
         db.migrate(PART, MIGRATIONS)
@@ -59,11 +59,15 @@ class OnDemandRepository:
     async def get(self, id_: str) -> StoredCheck | None:
         return next(iter(await self._find("id = ?", id_)), None)
 
-    async def booked(self, now: int, limit: int) -> list[StoredCheck]:
-        return await self._find("spec IS NOT NULL AND at > ? ORDER BY at LIMIT ?", now, limit)
+    async def booked(self, now: int, limit: int, offset: int = 0) -> list[StoredCheck]:
+        return await self._find("at > ? ORDER BY at, id LIMIT ? OFFSET ?", now, limit, offset)
 
-    async def recent(self, now: int, limit: int) -> list[StoredCheck]:
-        return await self._find("at <= ? ORDER BY at DESC LIMIT ?", now, limit)
+    async def recent(self, now: int, limit: int, offset: int = 0) -> list[StoredCheck]:
+        return await self._find("at <= ? ORDER BY at DESC, id LIMIT ? OFFSET ?", now, limit, offset)
+
+    async def count(self, now: int, *, booked: bool) -> int:
+        query = f"SELECT count(*) FROM tickets WHERE at {'>' if booked else '<='} ?"
+        return int(await self._db.read(lambda db: db.execute(query, (now,)).fetchone()[0]))
 
     async def due(self, by: int, skip: Set[str]) -> list[tuple[str, int, list[str], bytes]]:
         """The id, time, regions and spec of the first checks to send. Those in `skip` use up no limit."""

@@ -16,7 +16,9 @@ from aiohttp import web
 
 from common.errors import BadInput
 from common.web import json_response
+from scheduler.web.api.paging import PagedList
 from scheduler.web.auth.roles import CALLER, Access, route
+from scheduler.web.query import refuse_other_parameters, take_parameters
 
 T = TypeVar("T")
 
@@ -28,8 +30,8 @@ class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=
 
 
 def read_query(request: web.Request, kind: type[T]) -> T:
-    """Convert the query string to a struct, ignoring empty and unknown fields."""
-    return convert({name: value for name, value in request.query.items() if value}, kind, "query")
+    """Take the struct's fields from the query string. An empty one has its default."""
+    return convert(take_parameters(request, getattr(kind, "__struct_encode_fields__", ())), kind, "query")
 
 
 def convert(fields: Mapping[str, object], kind: type[T], what: str) -> T:
@@ -70,6 +72,7 @@ class ApiEndpoint:
             arguments["caller"] = request[CALLER]
         if "query" in self.types:
             arguments["query"] = read_query(request, self.types["query"])
+        refuse_other_parameters(request)
         if "body" in self.types:
             try:
                 arguments["body"] = msgspec.json.decode(await request.read(), type=self.types["body"])
@@ -82,7 +85,10 @@ class ApiEndpoint:
             return await _stream_events(request, result)
         if self.media_type != "application/json":
             return web.Response(text=str(result), content_type=self.media_type)
-        return web.Response(status=204) if result is None else json_response(result)
+        response = web.Response(status=204) if result is None else json_response(result)
+        if isinstance(result, PagedList):
+            response.headers.update(result.headers())
+        return response
 
 
 async def _stream_events(request: web.Request, events: AsyncIterator[object]) -> web.StreamResponse:

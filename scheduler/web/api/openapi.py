@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import AsyncIterator, Sequence
-from types import NoneType
+from types import GenericAlias, NoneType
 from typing import get_args, get_origin
 
 import msgspec
 
 from common.model.results import Json
 from scheduler.web.api.endpoint import ApiEndpoint
+from scheduler.web.api.paging import PAGE_HEADERS, PagedList
 
 _BEARER = {"type": "http", "scheme": "bearer", "description": "A named token, or DASHBOARD_TOKEN"}
 
@@ -39,21 +40,25 @@ def document(endpoints: Sequence[ApiEndpoint]) -> Json:
 
 
 def _payload(kind: object) -> object:
+    if get_origin(kind) is PagedList:
+        return GenericAlias(list, get_args(kind))
     return get_args(kind)[0] if get_origin(kind) is AsyncIterator else kind
 
 
 def _operation(endpoint: ApiEndpoint, schema_of: dict[object, Json], components: Json) -> Json:
     def content(kind: object, media: str = "application/json") -> Json:
-        media = media if _payload(kind) is kind else "text/event-stream"
+        media = "text/event-stream" if get_origin(kind) is AsyncIterator else media
         return {"content": {media: {"schema": schema_of[_payload(kind)]}}}
 
     types = endpoint.types
     summary, _, details = (inspect.getdoc(endpoint.function) or "").partition("\n\n")
-    success = (
+    success: Json = (
         {"204": {"description": "Done"}}
         if types["return"] is NoneType
         else {"200": {"description": "Done", **content(types["return"], endpoint.media_type)}}
     )
+    if get_origin(types["return"]) is PagedList:
+        success["200"]["headers"] = {name: {"schema": {"type": "integer"}} for name in PAGE_HEADERS}
     parameters: list[Json] = []
     if "id" in types:
         parameters.append({"name": "id", "in": "path", "required": True, "schema": schema_of[str]})
