@@ -132,10 +132,10 @@ class _Command:
     @asynccontextmanager
     async def _watch_for_leader(self, front: Front, config: Config, db: Database) -> AsyncIterator[None]:
         known = FleetChannels(config, db)
-        watch = (front.peers.leaderless, lambda: known.config, self._settings.public_url, wall_clock)
+        watch = (lambda: known.config, self._settings.public_url, wall_clock)
         async with (
-            running(known.run(), alert_while_leaderless(*watch)),
-            taking_care(front.peers.copies, *watch),
+            running(known.run(), alert_while_leaderless(front.peers.trouble, *watch)),
+            taking_care(front.peers.copies, front.peers.leaderless, *watch),
         ):
             yield
 

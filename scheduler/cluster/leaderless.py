@@ -1,9 +1,10 @@
-"""The one alert that a standby sends: PostgreSQL is away, and there is no leader to say so."""
+"""The one alert that a standby sends: it can reach no leader, so no leader may know of the trouble."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from common.clock import MINUTE, Clock
 from scheduler.alerts.model import stable_id
@@ -19,15 +20,32 @@ log = logging.getLogger(__name__)
 GRACE = MINUTE
 LOOK_EVERY_SECONDS = 5
 _STOPPED = "the scheduler that sent this alert has stopped, and the next alerts again if it finds the problem"
-_CAUSE = "a scheduler can reach neither PostgreSQL nor a leader, so checks may have stopped"
-_REMEDY = "start PostgreSQL or restore the network to it; a scheduler then takes the lead"
+
+
+class Trouble(NamedTuple):
+    cause: str
+    remedy: str
+
+
+NO_LEADER = Trouble(
+    "a scheduler can reach neither PostgreSQL nor a leader, so checks may have stopped",
+    "start PostgreSQL or restore the network to it; a scheduler then takes the lead",
+)
+
+
+def unreachable_leader(url: str) -> Trouble:
+    return Trouble(
+        f"a standby cannot reach the leader at its ADVERTISE_URL, {url}, so it answers no request and holds "
+        "no copy of the alert state",
+        "give the leader an ADVERTISE_URL of its own that the other schedulers can reach",
+    )
 
 
 async def alert_while_leaderless(
-    leaderless: Callable[[], bool], config: Callable[[], Config], public_url: str, clock: Clock
+    trouble: Callable[[], Trouble | None], config: Callable[[], Config], public_url: str, clock: Clock
 ) -> None:
     """Tell the fleet's channels when it has lasted a while, and again when it is over or this stops."""
-    since = clock()
+    since, cause = clock(), ""
     told: dict[str, Notice] = {}
 
     async def tell(name: str, event: Event) -> bool:
@@ -48,11 +66,12 @@ async def alert_while_leaderless(
     try:
         while True:
             await asyncio.sleep(LOOK_EVERY_SECONDS)
-            if not leaderless():
+            if not (found := trouble()):
                 since = clock()
-                await end("recovered", f"{CLEARED}{_CAUSE}.")
+                await end("recovered", f"{CLEARED}{cause}.")
             elif clock() - since >= GRACE:
-                reason = f"{_CAUSE}.{REMEDY}{_REMEDY}."
+                cause = cause if told else found.cause
+                reason = f"{found.cause}.{REMEDY}{found.remedy}."
                 notice = Notice(
                     stable_id("leader", since), "trouble", None, "leader", since, reason, (), clock()
                 )

@@ -20,6 +20,7 @@ from common.tasks import running
 from common.web import error_response, same_secret
 from scheduler.cluster.copies import Copies, Copy, Peer
 from scheduler.cluster.election import Election, Leader
+from scheduler.cluster.leaderless import NO_LEADER, Trouble, unreachable_leader
 from scheduler.web.standbys import Report, Standbys, digests
 
 log = logging.getLogger(__name__)
@@ -84,6 +85,13 @@ class Peers:
     def leaderless(self) -> bool:
         """Whether no leader answers, and this scheduler cannot become one."""
         return self._missing_since is not None and self._election.lease.seen is None
+
+    def trouble(self) -> Trouble | None:
+        """What this scheduler must alert itself, because it cannot tell a leader."""
+        if self.leaderless():
+            return NO_LEADER
+        leader = self._election.leader
+        return unreachable_leader(leader.url) if leader and self._missing_since is not None else None
 
     def found_leader(self) -> None:
         self._missing_since, self._ever_found = None, True

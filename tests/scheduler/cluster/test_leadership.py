@@ -9,7 +9,7 @@ from common.errors import BadInput, Unavailable
 from common.tasks import running
 from scheduler.cluster.address import default_advertise_url
 from scheduler.cluster.election import Election
-from scheduler.cluster.leaderless import alert_while_leaderless
+from scheduler.cluster.leaderless import NO_LEADER, alert_while_leaderless
 from scheduler.cluster.leadership import acquire_unless_led, leading
 from scheduler.config.channels import Webhook
 from scheduler.config.model import Config
@@ -87,7 +87,7 @@ async def test_a_lasting_lack_of_a_leader_is_alerted_once_and_ended(stops_at, en
     now = asyncio.get_running_loop().time
 
     def leaderless():
-        return now() < 40 or 100 < now() < 400
+        return NO_LEADER if now() < 40 or 100 < now() < 400 else None
 
     with respx.mock() as router:
         hook = router.post().respond(200)

@@ -182,8 +182,11 @@ async def test_requests_wait_through_a_hand_over_on_their_connections(tmp_path):
 async def test_a_standby_that_is_sent_to_itself_does_not_loop_and_says_why(tmp_path, monkeypatch):
     monkeypatch.setattr(peers, "HAND_OVER_SECONDS", 0.5)
     async with pair(tmp_path) as (leader, standby, client):
+        assert standby.front.peers.trouble() is None
         await leader.link.write(lambda db: db.execute("UPDATE lease SET url = ?", (standby.url,)))
         await eventually(lambda: standby.front.peers.given_up)
+        assert f"ADVERTISE_URL, {standby.url}" in standby.front.peers.trouble().cause
+        assert leader.front.peers.trouble() is None
         error = (await client.get("/status")).json()["error"]
         assert f"ADVERTISE_URL, {standby.url}, which is this scheduler's too" in error
         assert [(await client.get(path)).status_code for path in ("/ready", "/health")] == [503, 200]
