@@ -30,6 +30,7 @@ class Snapshot(msgspec.Struct):
     fleet_alerts: dict[str, Notice]
     outboxes: dict[str, SavedOutbox]
     unsaved: Unsaved
+    attachments: dict[str, list[msgspec.Raw]] = {}
 
 
 class Keeper(Protocol):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from common.clock import HOUR, MINUTE, SECOND, Clock
 from common.tasks import running
+from scheduler.alerts.attachments import Attachments
 from scheduler.alerts.evaluate.merging import abandon, merge
 from scheduler.alerts.evaluation import Evaluation
 from scheduler.alerts.journal import INCIDENT_RETENTION, Journal
@@ -41,6 +42,8 @@ class Persistence:
         keeper: Keeper | None,
     ) -> None:
         self.mirror = Mirror(journal, self._snapshot, clock, keeper)
+        # Any write will do: the copy is made when it fails.
+        self.attachments = Attachments(lambda: journal.changes.delete_votes(expired_by=clock()))
         self._journal = journal
         self._evaluation = evaluation
         self._dispatcher = dispatcher
@@ -53,7 +56,7 @@ class Persistence:
         self._pruned_at = self._retried_at = clock()
 
     async def start(self) -> None:
-        await self._load()
+        await self.load()
         if not self._loaded:
             self._evaluation.restart({}, self._clock())
         self.adopt_inherited()
@@ -116,12 +119,14 @@ class Persistence:
                 {key: merge(own.get(key, Record()), r, ended) for key, r in snapshot.records.items()}, now
             )
             self._journal.adopt(snapshot.unsaved)
+            self.attachments.inherit(snapshot.attachments)
             self.mirror.saved_at = max(self.mirror.saved_at, snapshot.saved_at)
             log.info("took up the alert state that an earlier scheduler could not save")
 
-    async def _load(self) -> None:
+    async def load(self) -> None:
         """Merge the saved state into memory. What has been decided since the start takes precedence."""
-        if (saved := await self._journal.load(self._clock())) is None:
+        saved = None if self._loaded else await self._journal.load(self._clock())
+        if saved is None or self._loaded:  # Another call may have finished meanwhile.
             return
         self._loaded, now = True, self._evaluation.now()
         self._dispatcher.restore(saved.outboxes)
@@ -150,8 +155,7 @@ class Persistence:
                 self._dispatcher.repeat(notice)
 
     async def _retry_disk(self) -> None:
-        if not self._loaded:
-            await self._load()
+        await self.load()
         if self._loaded:
             await self._journal.retry()
 
@@ -162,7 +166,8 @@ class Persistence:
             for name, notifier in self._dispatcher.notifiers.items()
         }
         fleet_alerts, unsaved = self._fleet_alerts.open_alerts(), self._journal.unsaved()
-        return Snapshot(self.mirror.saved_at, records, fleet_alerts, outboxes, unsaved)
+        attachments = self.attachments.encoded()
+        return Snapshot(self.mirror.saved_at, records, fleet_alerts, outboxes, unsaved, attachments)
 
     async def _close_unsaved_alerts(self) -> None:
         """End the alerts that no later scheduler will know of, or they would stay open for good."""

@@ -89,11 +89,16 @@ class Alerts:
         self._persistence: Persistence = Persistence(
             journal, self._evaluation, dispatcher, fleet_alerts, clock, ages, availability, keeper
         )
+        self.attachments = self._persistence.attachments
         self.incident_log = IncidentLog(db, journal, lambda: self._evaluation.tracker, self._evaluation.now)
 
     async def start(self) -> None:
         """Load the saved state. If it cannot be read, start without it and go on trying."""
         await self._persistence.start()
+
+    async def load_if_missing(self) -> None:
+        """Try now to read the saved state, if the start could not."""
+        await self._persistence.load()
 
     async def run(self) -> None:
         started: set[str] = set()
@@ -130,6 +135,14 @@ class Alerts:
         """Take the complete set of silences."""
         self._evaluation.tracker.silences = silences
         self._evaluation.tracker.wake_troubled(self._evaluation.now())
+
+    @property
+    def config(self) -> Config:
+        return self._evaluation.config
+
+    @property
+    def silences(self) -> HoldIndex:
+        return self._evaluation.tracker.silences
 
     def take_rechecks(self) -> set[str]:
         """Return the failing monitors whose hold has ended since the last call. Each needs a check."""

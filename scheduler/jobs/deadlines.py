@@ -31,14 +31,24 @@ def timed_from(job: HeartbeatRequest, state: JobState | None, now: Listening) ->
     return replace(kept, problem=state.problem, started=state.started, running_since=state.running_since)
 
 
+def is_newer(state: JobState, other: JobState) -> bool:
+    """Whether it knows of a later call or, failing that, of a missed run. An excuse is no news."""
+    return _news(state) > _news(other)
+
+
+def _news(state: JobState) -> tuple[int, bool]:
+    return max(state.ended, state.started), bool(state.problem)
+
+
 def paused(state: JobState) -> JobState:
     return replace(state, timetable="", problem="", started=0, running_since=0)
 
 
 def after_start(state: JobState, now: int) -> JobState:
     """Only the first start is timed, or a job that crashes and starts over would never be late."""
+    running_since = state.running_since or now
     return replace(
-        state, started=now, running_since=state.running_since or now, overdue=False, changed_at=now
+        state, started=now, running_since=running_since, overdue=False, changed_at=now, unheard_at=0
     )
 
 
@@ -83,7 +93,9 @@ def after_absence(job: HeartbeatRequest, state: JobState, before: Listening, now
     if state.overdue or not (never_heard or _first_expected(job, state) <= now):
         return state
     two_runs = job.due_after(job.due_after(state.waiting_since)) + job.grace_period - state.waiting_since
-    return _excused(job, state, now) if before.total - state.listened < two_runs else state
+    if before.total - state.listened >= two_runs:
+        return state
+    return replace(_excused(job, state, now), unheard_at=state.unheard_at or deadline(job, state))
 
 
 def after_closure(job: HeartbeatRequest, state: JobState, schedule: Schedule, now: int) -> JobState:

@@ -36,6 +36,8 @@ class Job:
         self.state = state
         self.known = True
         """False while its saved state cannot be read and nothing has happened since: it may be down."""
+        self.reachable_since = clock()
+        """Every call that was made since then has got through."""
         self.wake = 0
         """When `advance` is next needed."""
         self.limit = RateLimit(CALLS_A_SECOND, CALL_BURST, clock)
@@ -115,6 +117,13 @@ class Job:
         if missed:
             self._journal.save_row(row_of(self.monitor.spec, verdict, None))
         return verdict if self.known else None
+
+    def is_unheard(self, now: int) -> bool:
+        """Whether it would be down by now, if a call could not have been lost while no scheduler listened."""
+        at, schedule = self.state.unheard_at, self.monitor.schedule
+        if not (self.monitor.active and 0 < at <= now and self._is_open(now)) or self.state.problem:
+            return False
+        return not (schedule and schedule.excluded(at - self.request.grace_period, at).maintenance)
 
     def _is_late(self, now: int) -> bool:
         return self.deadline + _SETTLE <= now

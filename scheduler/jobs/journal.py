@@ -19,8 +19,15 @@ WRITE_SECONDS = 3
 MAX_UNSAVED = 50_000
 """The most rows, and the most calls beyond each job's latest, that wait in memory."""
 _BATCHES_AT_ONCE = 200
+COPIED_ROWS = 1000
+"""The most rows that go into the copy of the alert state, which must stay small."""
 
 StoreRows = Callable[[bytes], Awaitable[object]]
+
+
+class UnsavedJobs(msgspec.Struct):
+    states: dict[str, JobState]
+    rows: list[msgspec.Raw]
 
 
 class JobJournal:
@@ -28,6 +35,7 @@ class JobJournal:
         self.repository = JobRepository(db)
         self._store_rows = store_rows
         self._changes = JobChanges()
+        self._writing = JobChanges()
         self._lock = asyncio.Lock()
         self._begun = self._committed = 0
         """The numbers of the last write to begin, and the last to succeed."""
@@ -37,6 +45,11 @@ class JobJournal:
     @property
     def has_changes(self) -> bool:
         return bool(self._changes.states or self._changes.removed or self._changes.rows)
+
+    def unsaved(self) -> UnsavedJobs | None:
+        states = self._writing.states | self._changes.states
+        rows = (self._writing.rows[-COPIED_ROWS:] + self._changes.rows[-COPIED_ROWS:])[-COPIED_ROWS:]
+        return UnsavedJobs(states, list(map(msgspec.Raw, rows))) if states or rows else None
 
     def save_state(self, key: str, state: JobState) -> None:
         self._changes.states[key] = state
@@ -48,7 +61,7 @@ class JobJournal:
         while len(calls) > (KEPT_CALLS if self._calls < MAX_UNSAVED else 1):
             del calls[min(calls)]
 
-    def save_row(self, row: Row) -> None:
+    def save_row(self, row: Row | msgspec.Raw) -> None:
         if len(self._changes.rows) < MAX_UNSAVED:
             self._changes.rows.append(msgspec.json.encode(row))
         else:
@@ -93,12 +106,14 @@ class JobJournal:
 
     async def _write(self, listening: Listening) -> None:
         changes, self._changes = self._changes, JobChanges()
-        self._begun += 1
+        self._begun, self._writing = self._begun + 1, changes
         try:
             await self.repository.save(changes, listening)
         except BaseException:
             self._put_back(changes)
             raise
+        finally:
+            self._writing = JobChanges()
         self._committed, self._calls = self._begun, 0
         self._rows_wait |= bool(changes.rows)
 

@@ -3,19 +3,21 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from common.clock import SECOND, Clock
 from common.errors import Unavailable
 from common.model.results import Verdict
 from common.tasks import running
+from common.words import counted
 from scheduler.alerts.service import Alerts
+from scheduler.conditions import Condition
 from scheduler.config.model import Config, Monitor
 from scheduler.gate import LeaderGate, always_open
 from scheduler.jobs import deadlines
 from scheduler.jobs.job import Job, request_of
-from scheduler.jobs.journal import JobJournal, StoreRows
+from scheduler.jobs.journal import JobJournal, StoreRows, UnsavedJobs
 from scheduler.state.base import Database
 from scheduler.state.jobs import Call, Event, JobState, Listening
 
@@ -27,6 +29,7 @@ SAVE_CLOCK_EVERY = 5 * SECOND
 RETRY_ROWS_SECONDS = 5
 MAX_WAITING = 8
 """How many calls of a job that is past its rate limit may wait for their commit."""
+NAMED_JOBS = 5
 _SLICE = 250
 """Jobs advanced between two turns of the event loop, which may also be starting checks."""
 
@@ -67,10 +70,12 @@ class Jobs:
         self._listening = self._saved = self._inherited = Listening(clock())
         """As it is now, as it was last saved, and as the scheduler before this one left it."""
         self._repairs = db.repairs
+        alerts.attachments.sources["jobs"] = self._journal.unsaved
 
     async def start(self) -> None:
         """Load the saved state. If it cannot be read, start without it and go on trying."""
         await self._load()
+        self._adopt_inherited()
         with suppress(Unavailable):
             await self._save_if_due()
 
@@ -79,15 +84,34 @@ class Jobs:
         async with running(self._keep_saving(), self._keep_passing_on_rows()):
             while True:
                 await self._gate()  # While the lease is in doubt, no call gets through.
+                self._adopt_inherited()
                 await self._advance()
                 await asyncio.sleep(1)
 
-    async def close(self) -> None:
-        if self._jobs:
+    async def close(self, deadline: float = 0) -> None:
+        """Save, and if calls would be lost, go on trying until `deadline`."""
+        now = asyncio.get_running_loop().time
+        while self._jobs:
             try:
                 await self._commit()
+                return
             except Unavailable as error:
-                log.warning("stopping without saving the state of jobs: %s", error)
+                if not self._journal.has_changes or now() >= deadline:
+                    log.warning("stopping without saving the state of jobs: %s", error)
+                    return
+            await asyncio.sleep(0.25)
+
+    def conditions(self) -> Iterator[Condition]:
+        now = self._clock()
+        if unheard := sorted((j.state.unheard_at, key) for key, j in self._jobs.items() if j.is_unheard(now)):
+            names = ", ".join(key for _, key in unheard[:NAMED_JOBS])
+            more = ", and others" if len(unheard) > NAMED_JOBS else ""
+            cause = (
+                f"{counted(len(unheard), 'job')} may have missed a run, or may have called while no "
+                f"scheduler could be reached: {names}{more}"
+            )
+            remedy = "see in the job's own log whether it ran, and if so call its heartbeat URL"
+            yield Condition("unheard", "", unheard[0][0], cause, remedy)
 
     def find(self, token: str) -> Job | None:
         """The job with this token. Raises Unavailable if it may be in a set that cannot be read."""
@@ -146,7 +170,7 @@ class Jobs:
         for job in self._jobs.values():
             if job.monitor.active:
                 job.update(deadlines.after_absence(job.request, job.state, before, now))
-                job.wake = 0
+                job.wake, job.reachable_since = 0, now
 
     def _configure(self, config: Config) -> None:
         self._config, old = config, self._jobs
@@ -176,7 +200,7 @@ class Jobs:
         if not job.monitor.active:
             return job.update(deadlines.paused(state))
         if absent and state.timetable:
-            state = deadlines.after_absence(job.request, state, self._inherited, self._listening.at)
+            state = deadlines.after_absence(job.request, state, self._inherited, job.reachable_since)
         return job.update(deadlines.timed_from(job.request, state, self._listening))
 
     async def _advance(self) -> None:
@@ -205,15 +229,33 @@ class Jobs:
         except Unavailable as error:
             log.error("cannot read the state of jobs: %s", error)
             return
+        await self._alerts.load_if_missing()  # or a job that is down would be paged for again
         self._loaded, self._inherited = True, clock if clock.at else self._listening
         self._listening = Listening(self._clock(), clock.total + self._listening.total)
         for key, job in self._jobs.items():
             if not job.known:  # or else it has news, which replaces what was saved
                 job.known, job.wake = True, 0
+                started = job.state.running_since
                 self._resume(job, saved.get(key, job.state), absent=key in saved)
+                if started:
+                    job.update(deadlines.after_start(job.state, started))
             self._journal.save_state(key, job.state)
-        self._unclaimed = {key: state for key, state in saved.items() if key not in self._jobs}
+        self._unclaimed = {key: s for key, s in saved.items() if key not in self._jobs} | self._unclaimed
         self._configure(self._current_config())
+
+    def _adopt_inherited(self) -> None:
+        """Take up the calls that an earlier scheduler counted and could not save. Its alerts rest on them."""
+        for unsaved in self._alerts.attachments.take("jobs", UnsavedJobs):
+            for row in unsaved.rows:
+                self._journal.save_row(row)
+            for key, state in unsaved.states.items():
+                if job := self._jobs.get(key):
+                    if not job.known or deadlines.is_newer(state, job.state):
+                        job.known, job.wake = True, 0
+                        self._resume(job, state, absent=True)
+                elif not self._current_config().complete:
+                    self._unclaimed[key] = state
+                    self._journal.save_state(key, state)
 
     async def _keep_saving(self) -> None:
         while True:
@@ -248,6 +290,7 @@ class Jobs:
             await self._commit()
         except Unavailable as error:
             log.error("cannot save a job's call: %s", error)
+            self._alerts.attachments.changed()
             return False
         return True
 

@@ -79,6 +79,8 @@ class JobState(Struct, frozen=True, omit_defaults=True, gc=False):
     """How many runs closed hours or maintenance have excused since the last call."""
     last_call: int = 0
     """The number of the newest call. Numbers only rise."""
+    unheard_at: int = 0
+    """The deadline of the first run that an absence of the scheduler has excused since the last call."""
 
 
 class Listening(NamedTuple):

@@ -73,6 +73,21 @@ class Flaky:
             raise Unavailable("the database is away")
 
 
+class Reserve:
+    """Keeps the copy of the alert state from one life of the scheduler to the next."""
+
+    def __init__(self):
+        self.copy = self.left = b""
+
+    async def keep(self, copy):
+        self.copy = copy
+        return True
+
+    def take(self):
+        left, self.left = self.left, b""
+        return [left] if left else []
+
+
 class JobSite:
     """Its methods must all be called from one task. `hook` is a respx route for HOOK."""
 
@@ -83,6 +98,7 @@ class JobSite:
         """Milliseconds by which the scheduler's clock is ahead."""
         self.leads = asyncio.Event()
         self.leads.set()
+        self.reserve = Reserve()
         self._life = AsyncExitStack()
 
     def clock(self):
@@ -90,11 +106,13 @@ class JobSite:
 
     async def __aenter__(self):
         settings, ages = SchedulerSettings(Path(), "pubsub"), RetentionClock(self.db, self.clock)
-        s = Scheduler(settings, self.config, self.db, self.rows, None, lambda _: Queue(), self.clock, ages)
+        parts = (self.db, self.rows, None, lambda _: Queue(), self.clock, ages)
+        self.reserve.left = self.reserve.copy
+        s = Scheduler(settings, self.config, *parts, keeper=self.reserve)
         self.scheduler, self.jobs = s, s.jobs
         s.jobs._gate = self.leads.wait
         await s.start()
-        await self._life.enter_async_context(running(s.jobs.run(), s.alerts.run()))
+        await self._life.enter_async_context(running(s.jobs.run(), s.alerts.run(), s.holds.run()))
         await asyncio.sleep(0.01)
         return self
 

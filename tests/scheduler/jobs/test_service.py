@@ -201,18 +201,19 @@ async def test_without_the_database_a_call_is_refused_but_counts_and_is_saved_la
         assert len(await s.jobs.calls("backup")) == s.rows.statuses().count("success") == 3
 
 
+@pytest.mark.parametrize("back_after", range(5))
 @virtual
-async def test_a_start_without_the_database_recovers_nothing(site):
+async def test_a_start_without_the_database_recovers_and_repeats_nothing(site, back_after):
     async with site(job(every=3600)) as s:
         await s.call("failure")
         await sleep(15)
         s.db.away = "refusing"
         await s.restart()
-        await sleep(100)
+        await sleep(100 + back_after)
         assert s.status() == "unknown"
         s.db.away = ""
         await sleep(100)
-        assert (s.status(), set(s.heard())) == ("down", {"backup down"})
+        assert (s.status(), s.heard()) == ("down", ["backup down"])
 
 
 @virtual
