@@ -117,6 +117,7 @@ class Scheduler:
             self.live_config,
             self.sets,
             self.holds,
+            self.jobs,
             self.starts,
             self.dead_letters,
             db,
@@ -167,7 +168,7 @@ class Scheduler:
             group.create_task(self._save_ledger(deadline))
             group.create_task(self.holds.save_and_close(deadline))
             group.create_task(self.availability.close(deadline))
-            group.create_task(self.jobs.close())
+            group.create_task(self.jobs.close(deadline))
 
     async def _save_ledger(self, deadline: float) -> None:
         try:
