@@ -90,6 +90,8 @@ class SetContent(Wire, frozen=True):
     """As in Config. Without `fleet.notify` here, `fleet_notify` is only this set's default."""
     heartbeat_url: str = ""
     status_title: str = ""
+    status_logo: str = ""
+    status_link: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,8 @@ def content_of(config: Config) -> SetContent:
         tuple(sorted(config.fleet_keys)),
         config.heartbeat_url,
         config.status_title,
+        config.status_logo,
+        config.status_link,
     )
 
 
