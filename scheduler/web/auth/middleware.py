@@ -1,5 +1,7 @@
 """Authenticates every request. It must have the role that its route declares."""
 
+import re
+import secrets
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, urlencode
 
@@ -15,10 +17,11 @@ from scheduler.web.auth.tokens import Token, Tokens
 
 MAX_FORM_FIELDS = 1000
 COOKIE = "farcheck_session"
+REFRESH_HEADER = "X-Live"
 CSRF_TOKEN = web.RequestKey("csrf_token", str)
 """Set on a request that came with a valid session."""
 
-_READING = ("GET", "HEAD")
+READING = ("GET", "HEAD")
 _SET_A_TOKEN = "This scheduler has no DASHBOARD_TOKEN: set one (try: openssl rand -hex 24) and restart it."
 _MAKE_A_TOKEN = (
     "With the scheduler's DASHBOARD_TOKEN, run `farcheck token create NAME --role viewer|operator|admin`. "
@@ -43,6 +46,25 @@ def is_api(request: web.Request) -> bool:
     return request.path.startswith("/api/") or access_of(request.match_info.route) in ("checker", "metrics")
 
 
+def csrf_field(request: web.Request) -> str:
+    """The session's CSRF token and a random id, which tells this page's forms from an earlier page's."""
+    return f"{request[CSRF_TOKEN]}_{secrets.token_hex(8)}"
+
+
+def find_session(request: web.Request, sessions: Sessions) -> tuple[str, Token | None]:
+    """The name of the cookie that holds a valid session, and its token."""
+    for name, cookie in request.cookies.items():
+        if name.startswith(COOKIE) and (token := sessions.token_of(cookie)):
+            return name, token
+    return "", None
+
+
+def new_cookie_name(request: web.Request) -> str:
+    """Browsers share cookies between a host's ports, so one that is there may be another scheduler's."""
+    port = re.search(r":([0-9]{1,5})$", request.host)
+    return f"{COOKIE}_{port[1] if port else 0}" if COOKIE in request.cookies else COOKIE
+
+
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
@@ -64,13 +86,15 @@ class AuthMiddleware:
             return await handler(request)
         if access == "checker":
             raise web.HTTPForbidden(text="the Authorization header must carry CRON_SECRET")
-        cookie = request.cookies.get(COOKIE, "")
         shown = self._token_in_header(request) if is_api(request) else None
-        if not (token := shown or self.sessions.token_of(cookie)):
+        cookie_name, token = ("", shown) if shown else find_session(request, self.sessions)
+        if not token:
             raise self._ask_for_login(request)
-        request[CALLER] = caller = Caller(token.info.name, token.info.role, self.audit, token.revoked)
+        request[CALLER] = caller = Caller(
+            token.info.name, token.info.role, self.audit, token.revoked, token.digest
+        )
         if not shown:
-            request[CSRF_TOKEN] = self.sessions.csrf_token(cookie)
+            request[CSRF_TOKEN] = self.sessions.csrf_token(request.cookies[cookie_name])
             await _check_csrf(request)
         caller.require("viewer" if access == "metrics" else access)
         return await handler(request)
@@ -90,17 +114,18 @@ class AuthMiddleware:
                 wanted = f"CRON_SECRET, {wanted}"
             why = f"the bearer token must be {wanted}"
             return unauthorized(f"{why}. {_SET_A_TOKEN}" if self.tokens.none_exist else why)
-        come_back = request.method in _READING and request.raw_path != "/"
+        come_back = request.method in READING and request.raw_path != "/"
         return web.HTTPSeeOther(f"/login?{urlencode({'next': request.raw_path})}" if come_back else "/login")
 
 
 async def _check_csrf(request: web.Request) -> None:
-    if request.method in _READING:
+    if request.method in READING:
         return
     given = request.headers.get("X-CSRF-Token")
     # A page's form is always read here, so that a token revoked while it arrives is then refused.
     form = {} if given and is_api(request) else await read_form(request)
-    if not same_secret(given or form.get("csrf", [""])[0], request[CSRF_TOKEN]):
+    token, _, _ = (given or form.get("csrf", [""])[0]).partition("_")
+    if not same_secret(token, request[CSRF_TOKEN]):
         raise web.HTTPForbidden(text="the CSRF token is missing or out of date; reload the page")
 
 

@@ -25,6 +25,10 @@ class Caller:
     role: Role
     audit: AuditLog = field(repr=False)
     revoked: asyncio.Event
+    token_id: str = field(default="", repr=False)
+    """Unlike the name, it is never given to a later token."""
+    done: list[tuple[str, str]] = field(default_factory=list)
+    """The actions that this request has recorded, with their details."""
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -39,6 +43,7 @@ class Caller:
 
     async def record(self, action: str, detail: str) -> None:
         """Add what the caller has just done to the audit log. Any viewer reads it, so give no secret."""
+        self.done.append((action, detail))
         await self.audit.record(self.name, action, detail)
 
 

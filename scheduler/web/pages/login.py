@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 from common.clock import SECOND
 from common.errors import Unavailable
 from scheduler.web.auth.login_limit import LoginLimit, TooManyAttempts
-from scheduler.web.auth.middleware import COOKIE, read_form
+from scheduler.web.auth.middleware import find_session, new_cookie_name, read_form
 from scheduler.web.auth.roles import route
 from scheduler.web.auth.sessions import LIFETIME, Sessions
 from scheduler.web.auth.tokens import Tokens
@@ -40,7 +40,7 @@ class LoginPages:
         ]
 
     async def _show(self, request: web.Request) -> web.Response:
-        if self.sessions.token_of(request.cookies.get(COOKIE, "")):
+        if any(find_session(request, self.sessions)):
             return see_other(_destination(request))
         if "token" in request.query:
             return await self._log_in(request, request.query["token"])
@@ -59,8 +59,9 @@ class LoginPages:
             response.headers.update(headers)
             return response
         response = see_other(_destination(request))
+        own_cookie, _ = find_session(request, self.sessions)
         response.set_cookie(
-            COOKIE,
+            own_cookie or new_cookie_name(request),
             await self.sessions.begin(token),
             max_age=LIFETIME // SECOND,
             httponly=True,
@@ -70,9 +71,11 @@ class LoginPages:
         return response
 
     async def _log_out(self, request: web.Request) -> web.Response:
-        await self.sessions.end(request.cookies[COOKIE])
         response = see_other("/login")
-        response.del_cookie(COOKIE)
+        # Two logins at once leave two sessions.
+        while name := find_session(request, self.sessions)[0]:
+            await self.sessions.end(request.cookies[name])
+            response.del_cookie(name)
         return response
 
     async def _form(self, request: web.Request, status: int = 200, problem: str = "") -> web.Response:

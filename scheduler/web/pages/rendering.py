@@ -14,7 +14,8 @@ from common.clock import Clock
 from scheduler.fleet.checkers import Fleet
 from scheduler.live_config import LiveConfig
 from scheduler.web.api.endpoint import found
-from scheduler.web.auth.middleware import CSRF_TOKEN
+from scheduler.web.auth.actions import MESSAGE
+from scheduler.web.auth.middleware import REFRESH_HEADER, csrf_field
 from scheduler.web.auth.roles import CALLER
 from scheduler.web.pages import drawings, formats
 from scheduler.web.pages.step_drawings import drawn_steps
@@ -24,7 +25,7 @@ _FOLDER = Path(__file__).parent.parent
 
 def is_refresh(request: web.Request) -> bool:
     """Whether an open page is asking for its live parts, which must not read History."""
-    return "X-Live" in request.headers
+    return REFRESH_HEADER in request.headers
 
 
 class Assets:
@@ -101,7 +102,8 @@ class Renderer:
             status,
             link=link,
             user=request[CALLER],
-            csrf=request[CSRF_TOKEN],
+            csrf=csrf_field(request),
+            action_message=request.get(MESSAGE, ""),
             refresh=is_refresh(request),
             now=self._clock(),
             config_problem=self._config.problem,

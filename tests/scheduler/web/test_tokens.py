@@ -58,7 +58,7 @@ async def test_a_token_is_shown_once_and_stored_nowhere(site, tmp_path, caplog):
     caplog.set_level("INFO", "scheduler")
     form = {"csrf": await site.log_in(), "name": "ci", "role": "operator"}
     token = re.search(r'id="new-token">(\w+)<', (await site.visitor.post("/tokens", data=form)).text)[1]
-    again = await site.visitor.post("/tokens", data=form)
+    again = await site.visitor.post("/tokens", data=form | {"role": "viewer"})
     assert (again.status_code, "the name ci is taken" in again.text) == (400, True)
     pages = [(await site.visitor.get(path)).text for path in ("/tokens", "/api/tokens", "/audit")]
     site.visitor.cookies.clear()
