@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+from copy import copy
 
 from checker.evaluate.judge import judge_off_loop
 from checker.evaluate.rows import make_row
+from checker.evaluate.whole_body import whole_body
 from checker.measurement import CheckerError, Probe, Refused
 from checker.pipeline.slots import Lane, Slot, Slots
 from checker.pipeline.turns import Habit, Habits, rank
@@ -187,16 +189,19 @@ class Attempts:
             raise _NoSlot
 
     async def _measure(self, progress: _Progress) -> Row:
-        spec = progress.check.spec
+        spec, keep = progress.check.spec, progress.check.policy.whole_body
         started, began = self._clock(), self._loop.time()
-        measurement = await self._probe.probe(spec)
+        measurement = await (self._probe.probe(spec, keep_body=True) if keep else self._probe.probe(spec))
         seconds = self._loop.time() - began
         first_started = progress.failure.timestamp if progress.failure else started
         try:
+            response = copy(measurement) if keep else None  # Judging drops the body.
             judgement = await judge_off_loop(spec, measurement)
             row = make_row(
                 progress.check, measurement, judgement, started=first_started, attempts=progress.attempts + 1
             )
+            if response and (text := await whole_body(spec, response)) is not None:
+                row.body = text
         except CheckerError as error:
             error.sent = True
             raise
