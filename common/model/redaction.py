@@ -35,6 +35,13 @@ _BODY_VALUE = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?|=([^&"]+)')
 _PRINTABLE_RUN = re.compile(rb"[ -~]{%d,}" % DISTINCTIVE)
 CREDENTIALS = re.compile(r"^([^/?#]*://)([^/?#]*)@")
 """Matches a URL's scheme and its credentials."""
+QUERY_SECRET = re.compile(
+    r"""(?ix) ( [?&] (?: [\w.-]{0,40} (?:token|secret|password|passwd|signature)
+                       | (?:[\w.-]{0,40} (?:api|access|secret|private|subscription|auth) [_.-]?)? key
+                       | sig | auth ) = )
+    (?! \$?\{ ) ([^&\#]+)"""
+)
+"""Matches a parameter that is named like a credential, and its value, unless a variable stands for that."""
 
 
 class Redactor:
@@ -61,8 +68,8 @@ class Redactor:
         for attribute, holds, echoed_as in _sensitive_fields(type(struct)):
             if not (value := getattr(struct, attribute)):
                 continue
-            if holds == "url" and type(value) is str and "@" not in value:  # The usual case, kept quick.
-                urls.append(value)
+            if holds == "url" and type(value) is str and "@" not in value and "=" not in value:
+                urls.append(value)  # The usual case, kept quick.
             elif not (echoed_as and value.strip() == getattr(struct, echoed_as).strip()):
                 self._add_value(holds, value, urls)
 
@@ -208,6 +215,7 @@ def _url_secrets(url: str) -> Iterator[str]:
         user, colon, password = credentials.partition(":")
         yield from (credentials, password if colon else user)
         yield b64encode(unquote(f"{user}:{password}").encode()).decode()
+    yield from (match[2] for match in islice(QUERY_SECRET.finditer(url), MAX_PIECES))
 
 
 def _header_secrets(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -240,6 +248,8 @@ def shown_target(spec: Spec, target: str | None = None) -> str:
     target = spec.request.target if target is None else target
     if spec.secrets:
         target = with_variables(spec, target)
+    if "=" in target:
+        target = QUERY_SECRET.sub(rf"\1{HIDDEN}", target)
     return CREDENTIALS.sub(r"\1", target) if "@" in target else target
 
 

@@ -90,6 +90,16 @@ def test_shown_targets():
     assert shown_target(Spec("m", TcpRequest("::1", 22))) == "[::1]:22"
 
 
+@pytest.mark.parametrize(
+    "name", ["token", "access_token", "key", "apiKey", "x-api-key", "sig", "X-Amz-Signature"]
+)
+def test_a_credential_written_into_a_query_is_hidden(check, serve, name):
+    target = serve(lambda request: response(500, f"{request.path} has a wrong hush/hush"))
+    row = check(target.url(f"/?page=second&{name}=hush%2Fhush&sortkey=newest"))
+    assert "hush" not in msgspec.json.encode(row).decode()
+    assert row.url == target.url(f"/?page=second&{name}=[redacted]&sortkey=newest")
+
+
 @given(st.text("xyz", min_size=6, max_size=30), st.text("xyz", min_size=6, max_size=30), st.integers(5, 80))
 def test_overlapping_secrets_leave_nothing_at_any_cut(one, other, limit):
     shown = Redactor(spec_with(A=one, B=other)).clip(f"{one}-{other}-{one}", limit)
