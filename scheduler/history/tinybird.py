@@ -1,6 +1,6 @@
 """History from Tinybird's Query API.
 
-Every query reads the data source with FINAL, since repeated rows stay there until its parts merge.
+Exact counts read the data source with FINAL, since repeated rows stay there until its parts merge.
 """
 
 import re
@@ -75,6 +75,17 @@ class _Group(Tally, kw_only=True):
         return Stats(**asdict(self.tally()), latency=latency, phases=found)
 
 
+class Stretch(Struct, gc=False):
+    """A monitor's rounds in a row that are `gap` apart, and were each run and failed by as many regions."""
+
+    monitor: str
+    first: int
+    rounds: int
+    gap: int
+    heard: int
+    failed: int
+
+
 class _Reply(Struct, Generic[T]):
     data: list[T]
 
@@ -87,6 +98,7 @@ class TinybirdHistory:
             raise BadInput(f"{settings.datasource!r} cannot name a data source: use letters, digits and _")
         if not re.fullmatch(r"[!-~]+", settings.read_token):
             raise BadInput("the Tinybird read token is empty, or has a space or an unusual character in it")
+        self._table = settings.datasource
         self._source = f"{settings.datasource} FINAL"
         self._token = settings.read_token
         self._url = f"{settings.url.rstrip('/')}/v0/sql"
@@ -133,6 +145,32 @@ class TinybirdHistory:
             _Reply[Tally],
         )
         return found.checks
+
+    async def row_counts(self) -> dict[str, int]:
+        """About how many scheduled checks each monitor has, by id."""
+        groups = await self._query(
+            f"""SELECT monitorId AS monitor, count() AS checks FROM {self._table} WHERE trigger = 'cron'
+            GROUP BY monitor ORDER BY monitor""",
+            _Reply[_Group],
+        )
+        return {group.monitor: group.checks for group in groups}
+
+    async def stretches(self, first: str, last: str, start: int, end: int) -> list[Stretch]:
+        """The rounds of the monitors whose ids are from `first` to `last`, by monitor and time."""
+        rounds = f"""SELECT monitorId AS monitor, toInt64(cronTimestamp) AS cron, count() AS heard,
+            countIf(requestStatus = 'error') AS failed FROM {self._source}
+            WHERE monitorId BETWEEN {_text(first)} AND {_text(last)}
+            AND {_scheduled(Window(start, end, end - start))} GROUP BY monitor, cron"""
+        gaps = f"""SELECT *, cron - min(cron) OVER (PARTITION BY monitor ORDER BY cron ROWS 1 PRECEDING)
+            AS gap FROM ({rounds})"""
+        # Along a stretch, the time and the gaps so far grow alike, so their difference names the stretch.
+        named = f"""SELECT *, cron - gap * toInt64(row_number()
+            OVER (PARTITION BY monitor, gap, heard, failed ORDER BY cron)) AS stretch FROM ({gaps})"""
+        return await self._query(
+            f"""SELECT monitor, min(cron) AS first, count() AS rounds, gap, heard, failed FROM ({named})
+            GROUP BY monitor, gap, heard, failed, stretch ORDER BY monitor, first""",
+            _Reply[Stretch],
+        )
 
     async def _fetch_monitor(self, monitor_id: str, window: Window, region: str | None) -> MonitorHistory:
         rows = f"{self._source} WHERE monitorId = {_text(monitor_id)} AND {_scheduled(window)}"

@@ -5,7 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from scheduler.history.sql import availability as tables
 from scheduler.history.sql.availability import Term
 from scheduler.history.sql.reads import NO_ROUNDS, Rounds
 from scheduler.history.sql.samples import Array
-from scheduler.history.sql.store import SqlStore
 from scheduler.state.base import Database
 
 log = logging.getLogger(__name__)
@@ -29,8 +28,17 @@ STEADY_GAPS = 3
 """This many equal gaps between a day's rounds show what the interval was on that day."""
 
 
+class PastRounds(Protocol):
+    """Wherever the rows are. Its methods raise Unavailable."""
+
+    async def monitors_after(self, after: str, limit: int) -> list[str]:
+        """The next monitors that have rounds, by id."""
+
+    async def rounds(self, monitor_id: str, start: int, end: int) -> Rounds: ...
+
+
 class Backfill:
-    def __init__(self, db: Database, store: SqlStore, recorder: Recorder) -> None:
+    def __init__(self, db: Database, store: PastRounds, recorder: Recorder) -> None:
         self._db = db
         self._store = store
         self._recorder = recorder
@@ -74,7 +82,8 @@ class Backfill:
         """Give the monitor a term for its past, and return the rows of its runs and outages."""
         recorder = self._recorder
         monitor, terms = recorder.config.monitors.get(key), recorder.terms.get(key)
-        rounds = await self._store.rounds(key, horizon, self._until) if sampled else NO_ROUNDS
+        has_past = sampled and horizon < self._until
+        rounds = await self._store.rounds(key, horizon, self._until) if has_past else NO_ROUNDS
         intervals, runs, outages = await asyncio.to_thread(read_rounds, rounds, monitor, incidents)
         evidence = [*rounds.cron[:1].tolist(), *runs.edges.tolist(), *(at for i in incidents for at in i)]
         if evidence and (not terms or min(evidence) < terms[0].start):
