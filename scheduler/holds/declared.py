@@ -5,7 +5,7 @@ window was declared, it is the tag at the declaration that counts. So no edit of
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -29,19 +29,20 @@ def follow_tags(
         since = now if tag in histories else 0  # The tag's first window was declared a moment before `now`.
         for key in history.keys() | tagged:
             had = history.get(key, ())
-            if key in tagged:
+            has = bool(had) and had[-1][1] == FOREVER  # Only a change is noted, as the clock may be set back.
+            if key in tagged and not has:
                 had = union([*had, (since, FOREVER)])
-            elif config.complete or key in config.monitors:
+            elif has and key not in tagged and (config.complete or key in config.monitors):
                 had = within(had, 0, now)
             if had and had[-1][1] > forget_before:
                 followed[tag][key] = had
     return followed
 
 
-def with_maintenance(config: Config, windows: Sequence[Hold], tags: Mapping[str, TagHistory]) -> Config:
-    """Monitors that shared a schedule and have the same windows still share one."""
-    if not windows:
-        return config
+def declared_for(
+    windows: Sequence[Hold], tags: Mapping[str, TagHistory]
+) -> Callable[[str], tuple[Intervals, ...]]:
+    """Return a function that gives a monitor's maintenance by its id, even if it has been removed."""
     everywhere = union((window.starts_at, window.ends_at) for window in windows if window.all)
     named: defaultdict[str, list[Interval]] = defaultdict(list)
     by_tag: defaultdict[str, list[Hold]] = defaultdict(list)
@@ -60,13 +61,26 @@ def with_maintenance(config: Config, windows: Sequence[Hold], tags: Mapping[str,
         return union(part for window in by_tag[tag] for part in _while_tagged(window, had))
 
     @cache
-    def schedule(base: Schedule | None, own: Intervals, *had: tuple[str, Intervals]) -> Schedule | None:
-        declared = tuple(filter(None, (everywhere, own, *(of_tag(*each) for each in had))))
-        return replace(base or Schedule(), declared=declared) if declared else base
+    def shared(own: Intervals, *had: tuple[str, Intervals]) -> tuple[Intervals, ...]:
+        return tuple(filter(None, (everywhere, own, *(of_tag(*each) for each in had))))
+
+    return lambda key: shared(union(named.get(key, ())), *tagged.get(key, ()))
+
+
+def with_maintenance(config: Config, windows: Sequence[Hold], tags: Mapping[str, TagHistory]) -> Config:
+    """Monitors that shared a schedule and have the same windows still share one."""
+    if not windows:
+        return config
+    declared_of = declared_for(windows, tags)
+    schedules: dict[tuple[Schedule | None, int], Schedule] = {}
 
     def scheduled(monitor: Monitor) -> Monitor:
-        new = schedule(monitor.schedule, union(named.get(monitor.id, ())), *tagged.get(monitor.id, ()))
-        return monitor if new is monitor.schedule else replace(monitor, schedule=new)
+        if not (declared := declared_of(monitor.id)):
+            return monitor
+        key = monitor.schedule, id(declared)  # Hashing thousands of windows for each monitor would be slow.
+        if key not in schedules:
+            schedules[key] = replace(monitor.schedule or Schedule(), declared=declared)
+        return replace(monitor, schedule=schedules[key])
 
     return replace(config, monitors={key: scheduled(monitor) for key, monitor in config.monitors.items()})
 

@@ -14,9 +14,10 @@ from common.errors import Unavailable
 from scheduler.alerts.evaluate.hold_index import HoldIndex
 from scheduler.alerts.service import Alerts
 from scheduler.conditions import Condition
+from scheduler.config.intervals import Intervals
 from scheduler.config.model import Config, Monitor
 from scheduler.holds import rules
-from scheduler.holds.declared import follow_tags, with_maintenance
+from scheduler.holds.declared import declared_for, follow_tags, with_maintenance
 from scheduler.holds.store import HoldStore
 from scheduler.live_config import LiveConfig
 from scheduler.state.base import Database
@@ -44,6 +45,7 @@ class Holds:
         self._tags_at = clock()
         """When the tags of monitors were last looked at."""
         config.declare = self._declare
+        alerts.attachments.sources["holds"] = self._unsaved
 
     async def start(self) -> None:
         """Put the stored holds in force. If they cannot be read, `run` tries again."""
@@ -55,6 +57,7 @@ class Holds:
 
     async def run(self) -> None:
         while True:
+            await self._adopt_inherited()
             await asyncio.sleep(RETRY_SECONDS)
             if not self.store.loaded:
                 await self.start()
@@ -98,6 +101,11 @@ class Holds:
                     found.setdefault(window.id, (window, []))[1].append(monitor)
         return sorted(found.values(), key=lambda each: each[0].starts_at)
 
+    def declared(self, monitor_ids: Iterable[str]) -> dict[str, tuple[Intervals, ...]]:
+        """Return the maintenance of these monitors, which may have been removed."""
+        declared_of = declared_for(self.of_kind("maintenance"), self.store.tags)
+        return {key: declared_of(key) for key in monitor_ids}
+
     async def add(self, hold: Hold) -> tuple[Hold, bool]:
         """Returns the hold, and False if it is an earlier one that this repeats. Raises BadInput."""
         await asyncio.to_thread(rules.check, hold, self._config.current)
@@ -126,6 +134,22 @@ class Holds:
         await asyncio.shield(self._enforce(kind))  # A caller that hangs up must not leave it half done.
         with suppress(TimeoutError):
             await asyncio.wait_for(self.store.save(), SAVE_SECONDS)
+        if self.store.unsaved:
+            self._alerts.attachments.changed()
+
+    def _unsaved(self) -> list[Hold]:
+        return [self.store.holds[key] for key in self.store.unsaved if key in self.store.holds]
+
+    async def _adopt_inherited(self) -> None:
+        """Take up what an earlier scheduler could not save. A change only ever shortens a hold."""
+        kinds = set()
+        for holds in self._alerts.attachments.take("holds", list[Hold]):
+            for hold in holds:
+                if (own := self.store.holds.get(hold.id)) is None or hold.ends_at < own.ends_at:
+                    self.store.put(hold)
+                    kinds.add(hold.kind)
+        for kind in kinds:
+            await self._change(kind)
 
     async def _enforce(self, kind: HoldKind) -> None:
         now = self._clock()

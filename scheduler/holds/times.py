@@ -3,10 +3,10 @@
 import calendar
 import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from zoneinfo import ZoneInfo
 
 from common.clock import SECOND, parse_duration
 from common.errors import BadInput
+from common.zones import parse_zone
 from scheduler.config.calendars import epoch_ms
 
 _EXAMPLES = "22:00, tomorrow 2am, 2h ago, in 15m or 2031-05-04 22:00 Europe/Berlin"
@@ -62,7 +62,7 @@ def _time(text: str, now: int, default_zone: str | None) -> int:
     if zone is None:
         if not default_zone:
             raise _Ambiguous("it has no time zone; end it with Z, an offset such as +02:00, or Europe/Berlin")
-        zone = _zone(default_zone)
+        zone = parse_zone(default_zone)
     clock, local = _clock(found), datetime.fromtimestamp(now // SECOND, zone)
     return _instant(datetime.combine(_day(words[: found.start()].strip(), clock, local), clock, zone))
 
@@ -81,19 +81,12 @@ def _split_zone(text: str) -> tuple[str, tzinfo | None]:
     """Return the words before the zone, in lower case, and the zone."""
     rest, _, last = text.rpartition(" ")
     if re.fullmatch(r"[A-Za-z]+/[\w/+-]+", last):
-        return rest.lower(), _zone(last)
+        return rest.lower(), parse_zone(last)
     text = text.lower()
     if (found := _OFFSET.search(text)) and re.search(r":|[ap]m", rest := text[: found.start()].strip()):
         offset = f"{found['hours'][0]}{found['hours'][1:]:0>2}{found['minutes'] or '00'}" if found[1] else "Z"
         return rest, datetime.strptime(offset, "%z").tzinfo or UTC
     return text, None
-
-
-def _zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise BadInput(f"{name!r} is not a time zone; write it like Europe/Berlin") from None
 
 
 def _why_no_clock(words: str) -> Exception:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,17 +53,16 @@ def timelines(subjects: Sequence[Subject], stored: Stored, edges: Array, now: in
     parts_in_maintenance = (maintenance & (active | seen), down & maintenance)
     steps = np.stack([np.diff(part.length_before(points)) for part in parts + parts_in_maintenance], -1)
     counts = _count(down, excluded, points)
-    totals = np.column_stack([steps.sum(1), counts]).tolist()
-    bars = steps.tolist() if len(edges) > 2 else [[total] for total in totals]
-    return [
-        Timeline(Times(*total), [Times(*b) for b in own]) for total, own in zip(totals, bars, strict=True)
-    ]
+    totals = starmap(Times, np.column_stack([steps.sum(1), counts]).tolist())
+    if len(edges) == 2:
+        return [Timeline(total, [total]) for total in totals]
+    return [Timeline(t, list(starmap(Times, own))) for t, own in zip(totals, steps.tolist(), strict=True)]
 
 
 def _points(rows: Sequence[Any], lanes: Mapping[str, int], columns: int, now: int) -> list[Array]:
     """Place the times that follow each row's monitor in its lane. None, and the future, become `now`."""
-    offsets = np.array([lanes[row[0]] for row in rows], np.int64)
-    times = (np.array([row[column] for row in rows], float) for column in range(1, columns + 1))
+    offsets = np.fromiter(map(lanes.__getitem__, map(itemgetter(0), rows)), np.int64, len(rows))
+    times = (np.fromiter(map(itemgetter(n), rows), float, len(rows)) for n in range(1, columns + 1))
     return [offsets + np.fmin(column, now).astype(np.int64) for column in times]
 
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 import msgspec
 
 from scheduler.config.calendars import OneOff, Schedule
-from scheduler.config.intervals import union
+from scheduler.config.intervals import Intervals, union
 from scheduler.config.sources.sets import SetCalendar, calendar_of, stored_calendar
 
 _decode = msgspec.json.Decoder(tuple[SetCalendar | None, list[SetCalendar]]).decode
@@ -39,9 +39,8 @@ class Calendars:
         present = present or Schedule()
         windows = (window for calendar in present.maintenance for window in calendar.maintenance)
         dated = union((window.start, window.end) for window in windows if isinstance(window, OneOff))
+        return self.schedule(digest, (*present.declared, dated))
+
+    def schedule(self, digest: str, declared: tuple[Intervals, ...]) -> Schedule:
         hours, maintenance = _decode(self._encoded.get(digest, b"[null, []]"))
-        return Schedule(
-            calendar_of(hours) if hours else None,
-            tuple(map(calendar_of, maintenance)),
-            (*present.declared, dated),
-        )
+        return Schedule(calendar_of(hours) if hours else None, tuple(map(calendar_of, maintenance)), declared)

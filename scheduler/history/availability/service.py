@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 
 import numpy as np
@@ -11,8 +11,9 @@ from msgspec.structs import astuple
 
 from common.clock import DAY, HOUR, SECOND, Clock, floor
 from common.errors import Unavailable
+from scheduler.config.intervals import Intervals
 from scheduler.config.model import Config
-from scheduler.history.availability.backfill import Backfill
+from scheduler.history.availability.backfill import Backfill, PastRounds
 from scheduler.history.availability.calculation import MARGIN, Subject, timelines
 from scheduler.history.availability.figures import Timeline, Times
 from scheduler.history.availability.recorder import Recorder
@@ -20,7 +21,7 @@ from scheduler.history.availability.spans import LANE
 from scheduler.history.base import Window
 from scheduler.history.sql import availability as tables
 from scheduler.history.sql.availability import Stored, Term
-from scheduler.history.sql.store import HISTORY_DAYS, SqlStore
+from scheduler.history.sql.store import HISTORY_DAYS
 from scheduler.state.alert_types import Incident
 from scheduler.state.base import Database
 
@@ -39,7 +40,12 @@ class Availability:
     """Its reads raise Unavailable while the state database cannot be read."""
 
     def __init__(
-        self, db: Database, store: SqlStore, clock: Clock, retention_clock: Clock, raw_days: int | None = None
+        self,
+        db: Database,
+        store: PastRounds,
+        clock: Clock,
+        retention_clock: Clock,
+        raw_days: int | None = None,
     ) -> None:
         self.retention = (max(HISTORY_DAYS, raw_days or 0) + 1) * DAY
         """How long incidents must be kept: as long as history, which goes a whole day at a time."""
@@ -47,12 +53,14 @@ class Availability:
         self.unsaved_incidents: Callable[[], Iterable[Incident]] = tuple
         self.config: Callable[[], Config] = lambda: self.recorder.config
         """The config in use, whose schedules hold the declared maintenance."""
+        self.declared: Callable[[Sequence[str]], Mapping[str, tuple[Intervals, ...]]] = lambda keys: {}
+        """The declared maintenance of monitors that are no longer in it."""
         self._db = db
         self._backfill = Backfill(db, store, self.recorder)
-        self._clock = clock
+        self.clock = clock
         self._retention_clock = retention_clock
         self._started = self._pruned_at = clock()
-        self._failing = False
+        self._failing: set[str] = set()
 
     @property
     def catching_up(self) -> bool:
@@ -74,21 +82,16 @@ class Availability:
 
     async def save(self) -> None:
         """Write what has been observed, go on with the backfill, and delete what is too old."""
-        try:
+        with self._warning_once("cannot save observed time, so it waits in memory"):
             if not self.recorder.loaded:
                 await self.recorder.load()
             await self.recorder.save()
             if self.catching_up and self.recorder.config.complete:
-                await self._backfill.step(self._started, self._horizon())
-            if abs(self._clock() - self._pruned_at) >= HOUR:
+                with self._warning_once("cannot yet work out availability from before it was recorded"):
+                    await self._backfill.step(self._started, self._horizon())
+            if abs(self.clock() - self._pruned_at) >= HOUR:
                 await self.recorder.prune(self._horizon())
-                self._pruned_at = self._clock()
-        except Unavailable as error:
-            if not self._failing:
-                log.warning("cannot save observed time, so it waits in memory: %s", error)
-            self._failing = True
-        else:
-            self._failing = False
+                self._pruned_at = self.clock()
 
     async def close(self, deadline: float) -> None:
         """Save what is only in memory, trying until `deadline` if the database fails."""
@@ -104,10 +107,12 @@ class Availability:
     def monitors(self, start: int, end: int) -> dict[str, Term]:
         """Return the latest term of every monitor that was active in a range, even if it has been removed."""
         self._require_loaded()
+        end = min(end, self.clock() + 1)
         return {
             key: terms[-1]
             for key, terms in self.recorder.terms.items()
-            if terms[0].start < end and (terms[-1].end is None or terms[-1].end > start)
+            for term in terms
+            if start < end and term.start < end and (term.end is None or term.end > start)
         }
 
     async def totals(self, monitor_ids: Sequence[str], start: int, end: int) -> dict[str, Times]:
@@ -118,30 +123,41 @@ class Availability:
     async def timelines(self, monitor_ids: Sequence[str], window: Window) -> dict[str, Timeline]:
         """Return each monitor's total and a bar for each step, as for `Window.last(90 * DAY, now)`."""
         self._require_loaded()
-        now = min(self._clock(), LANE - MARGIN)
+        now = min(self.clock(), LANE - MARGIN)
         edges = np.array([*window.starts, window.end]).clip(min(self._horizon(), now), now)
         keys = list(dict.fromkeys(monitor_ids))
         size = min(MONITORS_AT_ONCE, CELLS_AT_ONCE // len(edges))
         found: dict[str, Timeline] = {}
-        for at in range(0, len(keys), size):
-            some = keys[at : at + size]
-            stored = await self._read(some, int(edges[0]) - MARGIN, int(edges[-1]) + MARGIN)
-            lines = await asyncio.to_thread(timelines, self._subjects(some), stored, edges, now)
+        read = partial(self._read, start=int(edges[0]) - MARGIN, end=int(edges[-1]) + MARGIN)
+
+        async def work_out(some: Sequence[str], stored: Stored) -> list[Timeline]:
+            return await asyncio.to_thread(timelines, self._subjects(some), stored, edges, now)
+
+        stored = await read(keys[:size])
+        for at in range(0, len(keys), size):  # Each part is read while the one before is worked out.
+            some, following = keys[at : at + size], keys[at + size : at + 2 * size]
+            stored, lines = await asyncio.gather(read(following), work_out(some, stored))
             found.update(zip(some, lines, strict=True))
         return found
 
     def _subjects(self, keys: Sequence[str]) -> list[Subject]:
         recorder, monitors, subjects = self.recorder, self.config().monitors, []
-        as_it_was = cache(recorder.calendars.as_it_was)
+        as_it_was, last_had = cache(recorder.calendars.as_it_was), cache(recorder.calendars.schedule)
+        removed = [key for key in keys if key not in monitors]
+        declared = self.declared(removed) if removed else {}
         for key in keys:
             monitor, terms = monitors.get(key), recorder.terms.get(key, ())
-            present = monitor.schedule if monitor else None
+            if monitor or not terms:
+                present = monitor.schedule if monitor else None
+            else:
+                present = last_had(terms[-1].calendars, declared.get(key, ()))
             subjects.append(Subject(key, terms, [as_it_was(term.calendars, present) for term in terms]))
         return subjects
 
     async def _read(self, keys: Sequence[str], start: int, end: int) -> Stored:
         """Memory is copied first, so that nothing is missed by being saved meanwhile."""
-        wanted = set(keys)
+        if not (wanted := set(keys)):
+            return Stored([], [])
         runs = [astuple(run) for run in self.recorder.unsaved.values() if run.monitor in wanted]
         unsaved = {
             (each.monitor_id, each.started_at, each.status == "down"): each
@@ -152,6 +168,18 @@ class Availability:
         incidents = [row for row in stored.incidents if not unsaved or (*row[:2], row[3]) not in unsaved]
         incidents += [(*key[:2], i.ended_at, key[2]) for key, i in unsaved.items() if not i.retracted]
         return Stored(stored.runs + runs, incidents)
+
+    @contextmanager
+    def _warning_once(self, words: str) -> Iterator[None]:
+        """Log the first of a series of failures, and go on."""
+        try:
+            yield
+        except Unavailable as error:
+            if words not in self._failing:
+                log.warning("%s: %s", words, error)
+            self._failing.add(words)
+        else:
+            self._failing.discard(words)
 
     def _horizon(self) -> int:
         return max(0, floor(self._retention_clock() - self.retention, DAY) + DAY)

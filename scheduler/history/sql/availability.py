@@ -42,7 +42,7 @@ _PRUNE_ROWS = 5000
 _KEY = "ON CONFLICT (monitor, started_at) DO"
 _EXTEND = f"""{_KEY} UPDATE SET ended_at = excluded.ended_at
     WHERE excluded.ended_at > observed_runs.ended_at"""
-_DOWN, _DEGRADED = b'"status":"down"', b'"status":"degraded"'
+_DOWN = b'"status":"down"'
 
 
 class Term(Struct, frozen=True, gc=False):
@@ -121,8 +121,8 @@ def read(db: Connection, monitors: Sequence[str], start: int, end: int) -> Store
         for columns, source, more in (
             (
                 f"monitor_id, started_at, ended_at, {has}",
-                f"incidents WHERE ({has} OR {has}) AND retracted = 0 AND monitor_id",
-                [_DOWN, _DOWN, _DEGRADED],
+                "incidents WHERE retracted = 0 AND monitor_id",
+                [_DOWN],
             ),
             ("monitor, started_at, ended_at, 1", "sampled_outages WHERE monitor", []),
         ):

@@ -5,7 +5,7 @@ These layouts are on disk: changing one takes a migration.
 
 from collections.abc import Mapping, Sequence
 from math import log
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,12 +67,12 @@ def pack(rows: Sequence[Row], regions: Mapping[str, int]) -> list[bytes]:
 
 def unpack(blocks: Sequence[tuple[int, bytes]], layout: np.dtype[Any]) -> tuple[Array, Array]:
     """Join (start, data) pairs into one array, and give each item its block's start."""
-    for _, data in blocks:
-        if len(data) % layout.itemsize:
-            raise Undecodable(data, "a block of history is cut short")
-    starts = np.array([start for start, _ in blocks], np.int64)
-    sizes = np.array([len(data) // layout.itemsize for _, data in blocks], np.int64)
-    return starts.repeat(sizes), np.frombuffer(b"".join(data for _, data in blocks), layout)
+    data = list(map(itemgetter(1), blocks))
+    sizes, spare = np.divmod(np.fromiter(map(len, data), np.int64, len(data)), layout.itemsize)
+    if spare.any():
+        raise Undecodable(data[spare.argmax()], "a block of history is cut short")
+    starts = np.fromiter(map(itemgetter(0), blocks), np.int64, len(blocks))
+    return starts.repeat(sizes), np.frombuffer(b"".join(data), layout)
 
 
 def histogram(samples: Array, measure: str) -> bytes:
