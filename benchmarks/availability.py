@@ -14,7 +14,9 @@ import orjson
 from benchmarks.processes import percentile
 from benchmarks.stores import ENGINES, MONITORS, REGIONS, build_availability, build_month, new_stores
 from common.clock import MINUTE
-from scheduler.history.report_table import month_range, parse_zone
+from common.zones import parse_zone
+from farcheck.process import freeze_heap
+from scheduler.history.report_table import month_range
 from tests.support.dashboard import open_site, read_monitors
 
 ZONE = "Europe/Berlin"
@@ -105,6 +107,7 @@ async def _measure(settings, count, rounds):
     await build_month(settings, count, *month_range(MONTH, parse_zone(ZONE)))
     async with open_site(settings.data_dir, text, database_url=settings.database_url) as site:
         await site.log_in()
+        freeze_heap()  # as a scheduler does once it has started
         figures = await _pages(site, count, rounds)
         figures["a month's report, ms"] = await _ms(_report(site, count))
         figures["the same without checks, ms"] = await _ms(_report(site, count, checks=False))

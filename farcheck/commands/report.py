@@ -8,6 +8,7 @@ from common.clock import SECOND, wall_clock
 from common.errors import BadInput
 from common.model.results import Json
 from common.words import counted
+from common.zones import parse_zone
 from farcheck.client import Client
 from farcheck.options.report import ReportOptions
 from farcheck.output import print_json, print_table, say
@@ -17,8 +18,8 @@ from scheduler.history.report_table import (
     FIGURE_COLUMNS,
     columns,
     flatten,
+    month_named,
     month_range,
-    parse_zone,
     write_csv,
 )
 
@@ -54,7 +55,11 @@ def report(options: ReportOptions) -> None:
             "--by-region lists each monitor's checks, so it goes with neither --by tag nor --no-checks"
         )
     query = {"from": start, "to": end, "by": options.by, "tag": options.tag or ""}
-    query |= {"byRegion": options.by_region, "checks": not options.no_checks}
+    query |= {
+        "monitor": options.monitor or "",
+        "byRegion": options.by_region,
+        "checks": not options.no_checks,
+    }
     rows = flatten(_fetch(Client(options), query), options.by)
     span = f"{_local(start, zone)} to {_local(end, zone)}"
     if options.as_json:
@@ -64,18 +69,24 @@ def report(options: ReportOptions) -> None:
     elif rows:
         say(f"From {span}")
         _print(rows, options)
-    elif options.tag or options.by == "tag":
-        say(f"No monitor with {'that' if options.tag else 'a'} tag was active from {span}.")
-    else:
-        say(f"No checks were stored from {span}.")
+    if not rows:
+        say(f"{_why_empty(options)} from {span}.", aside=options.as_json or options.as_csv)
+
+
+def _why_empty(options: ReportOptions) -> str:
+    if options.monitor:
+        return f"No monitor with that id{' and tag' if options.tag else ''} was active"
+    if options.tag or options.by == "tag":
+        return f"No monitor with {'that' if options.tag else 'a'} tag was active"
+    return "No checks were stored"
 
 
 def _range(options: ReportOptions, zone: tzinfo) -> tuple[int, int]:
+    now = wall_clock()
     if options.month is not None:
         if options.start or options.end:
             raise BadInput("choose either --month, or --from and --to")
-        return month_range(options.month, zone)
-    now = wall_clock()
+        return month_range(month_named(options.month, zone, now), zone)
     start, end = (
         parse_time(text, now, zone=zone) for text in (options.start or "-24h", options.end or "now")
     )

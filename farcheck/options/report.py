@@ -20,10 +20,11 @@ class ReportOptions(Remote):
 
     start = option("--from", STRING, "Included. The default is -24h.", "TIME")
     end = option("--to", STRING, "Excluded. The default is now.", "TIME")
-    month = option("--month", STRING, "A calendar month, such as 2031-05.", "MONTH")
+    month = option("--month", STRING, "A calendar month, such as 2031-05, this or last.", "MONTH")
     timezone = option("--timezone", STRING, "Such as Europe/Berlin.", "ZONE").default("UTC")
     by = option("--by", Choice(["monitor", "tag"]), "What each line is about.").default("monitor")
     tag = option("--tag", STRING, "Only the monitors that have this tag.", "TAG")
+    monitor = option("--monitor", STRING, "Only this monitor.", "ID")
     by_region = flag("--by-region", "A line for each monitor and region, with its checks.")
     no_checks = flag("--no-checks", "Leave out checks and latency, so that the row store is not asked.")
     as_csv = flag("--csv", "Print CSV.")

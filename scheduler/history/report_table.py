@@ -3,9 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from typing import TextIO
-from zoneinfo import ZoneInfo
 
 from common.clock import SECOND
 from common.errors import BadInput
@@ -18,18 +17,18 @@ FIGURE_COLUMNS = (
 )
 
 
-def parse_zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name.strip())
-    except (KeyError, ValueError, OSError):
-        raise BadInput(f"{name!r} is not a time zone; write it like Europe/Berlin") from None
+def month_named(text: str, zone: tzinfo, now: int) -> str:
+    """Turn `this` and `last` into months such as 2031-05. Any other text is returned as it is."""
+    first = datetime.fromtimestamp(now // SECOND, zone).replace(day=1)
+    day = {"this": first, "last": first - timedelta(days=1)}.get(text.strip().lower())
+    return f"{day:%Y-%m}" if day else text.strip()
 
 
 def month_range(month: str, zone: tzinfo) -> tuple[int, int]:
     """Return the first moment of a calendar month in a zone, and that of the next month."""
     match = re.fullmatch(r"(19[7-9]\d|20\d\d)-(0[1-9]|1[0-2])", month.strip(), re.ASCII)
     if not match:
-        raise BadInput(f"{month!r} is not a month from 1970 to 2099; write it like 2031-05")
+        raise BadInput(f"{month!r} is not a month from 1970 to 2099; write it like 2031-05, this or last")
     year, number = int(match[1]), int(match[2])
     first, following = (year, number), (year + number // 12, number % 12 + 1)
     start, end = (int(datetime(*each, 1, tzinfo=zone).timestamp()) * SECOND for each in (first, following))

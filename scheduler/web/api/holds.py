@@ -16,6 +16,7 @@ from scheduler.holds.times import read_duration, read_time
 from scheduler.live_config import LiveConfig
 from scheduler.state.holds import Hold, HoldKind
 from scheduler.web.api.endpoint import ApiEndpoint, Input, found
+from scheduler.web.api.paging import page_of
 from scheduler.web.auth.roles import Caller
 
 HoldState = Literal["active", "planned", "over", "cancelled"]
@@ -123,10 +124,10 @@ class HoldsApi:
         chosen = sorted((h for h, over in zip(holds, is_over, strict=True) if not over), key=_soonest)
         if query.all:
             chosen += sorted((h for h, over in zip(holds, is_over, strict=True) if over), key=_latest)
-        pages = max(1, -(-len(chosen) // query.limit))
-        page = min(query.page, pages)
-        views = [self.view(hold) for hold in chosen[(page - 1) * query.limit : page * query.limit]]
-        return HoldPage(dict(Counter(states)), len(chosen), page, pages, views)
+        page = page_of(chosen, query.page, query.limit)
+        return HoldPage(
+            dict(Counter(states)), page.total, page.page, page.pages, [*map(self.view, page.items)]
+        )
 
     def view(self, hold: Hold) -> HoldView:
         state, saved = _state(hold, self.clock()), hold.id not in self.holds.store.unsaved

@@ -9,10 +9,11 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import asdict, astuple
 
 from common.errors import BadInput
+from common.zones import parse_zone
 from scheduler.history.availability.figures import Figures, Times
 from scheduler.history.availability.service import Availability
 from scheduler.history.base import History, ReportLine, ReportPage, Stats, Uptime
-from scheduler.history.report_table import month_range, parse_zone
+from scheduler.history.report_table import month_named, month_range
 from scheduler.history.sql.availability import Term
 from scheduler.web.api.monitors import Time
 
@@ -30,19 +31,24 @@ class ReportQuery(Struct, rename="camel"):
     timezone: Name = "UTC"
     by: By = "monitor"
     tag: Name = ""
+    monitor: Name = ""
     by_region: bool = False
     checks: bool = True
     after: str = ""
 
-    def range(self) -> tuple[int, int]:
+    def range(self, now: int) -> tuple[int, int]:
         zone = parse_zone(self.timezone)
         if self.month and self.start is None and self.end is None:
-            return month_range(self.month, zone)
+            return month_range(month_named(self.month, zone, now), zone)
         if self.month or self.start is None or self.end is None:
             raise BadInput("give either `month`, or both `from` and `to`")
         if self.end <= self.start:
             raise BadInput("a time range must end after it starts")
         return self.start, self.end
+
+    def chooses(self, monitor_id: str, term: Term | None) -> bool:
+        has_tag = not self.tag or (term is not None and self.tag in term.tags)
+        return has_tag and self.monitor in ("", monitor_id)
 
 
 class Line(Figures, rename="camel", kw_only=True):
@@ -85,11 +91,11 @@ class ReportApi:
     async def get_report(self, query: ReportQuery) -> Report:
         """Availability, coverage, uptime and latency percentiles, by monitor or by tag.
 
-        The range is `month` (such as 2031-05) in `timezone`, or `from` up to but excluding `to`.
+        The range is `month` (2031-05, `this` or `last`) in `timezone`, or `from` up to but excluding `to`.
         Give each page's `next` as `after`, until it is null. Pages vary in length, and may be empty.
         With `checks=false` the row store is not asked.
         """
-        start, end = query.range()
+        start, end = query.range(self.availability.clock())
         if query.by_region and (query.by == "tag" or not query.checks):
             raise BadInput(
                 "a report by region lists each monitor's checks, so it needs them and is not by tag"
@@ -97,11 +103,11 @@ class ReportApi:
         lines, following = await (self._by_tag if query.by == "tag" else self._by_monitor)(query, start, end)
         return Report(lines, following, start, end, self.availability.catching_up)
 
-    def groups(self, by: By, tag: str, start: int, end: int) -> list[Group]:
-        """Return the monitors that were active in the range, or their tags, sorted by name."""
-        members = defaultdict(list)
+    def groups(self, query: ReportQuery, start: int, end: int) -> list[Group]:
+        """Return the chosen monitors that were active in the range, or their tags, sorted by name."""
+        by, tag, members = query.by, query.tag, defaultdict(list)
         for key, term in self.availability.monitors(start, end).items():
-            if not tag or tag in term.tags:
+            if query.chooses(key, term):
                 for name in [key] if by == "monitor" else [tag] if tag else set(term.tags):
                     members[name].append(term)
         return [Group(name, members[name]) for name in sorted(members)]
@@ -112,7 +118,7 @@ class ReportApi:
         return [Times.sum(totals[term.monitor] for term in group.members) for group in groups]
 
     async def _by_tag(self, query: ReportQuery, start: int, end: int) -> tuple[list[Line], None]:
-        groups = [group for group in self.groups("tag", query.tag, start, end) if group.name > query.after]
+        groups = [group for group in self.groups(query, start, end) if group.name > query.after]
         checks = await self._all_checks(start, end) if query.checks and groups else None
         return [
             _line(times, group.slo, tag=group.name, monitors=len(group.members), stats=_sum(checks, group))
@@ -131,8 +137,7 @@ class ReportApi:
         for line in page.lines:
             checked[line.monitor_id].append(line)
         keys = sorted({*checked, *(key for key in keys if page.next is None or key <= page.next)})
-        if query.tag:
-            keys = [key for key in keys if key in terms and query.tag in terms[key].tags]
+        keys = [key for key in keys if query.chooses(key, terms.get(key))]
         if query.by_region:
             regions = (line for key in keys for line in checked.get(key, ()))
             return [Line(monitor_id=r.monitor_id, region=r.region, stats=r.stats) for r in regions], page.next

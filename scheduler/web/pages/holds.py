@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import Annotated
 from urllib.parse import quote
 
 from aiohttp import web
+from msgspec import Meta, Struct
 
 from common.errors import BadInput
 from scheduler.web.api.endpoint import convert, read_query
@@ -13,9 +15,17 @@ from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.pages.login import see_other
 from scheduler.web.pages.rendering import Renderer
+from scheduler.web.query import take_parameters
 
 PAGE_SIZE = 25
 SUGGESTIONS = 100
+_FORM_FIELDS = ("kind", "covers", "monitor", "tag", "from", "for", "otherFor", "reason")
+
+
+class PageQuery(Struct):
+    page: Annotated[int, Meta(ge=1)] = 1
+    made: str = ""
+    """The id of the hold to confirm."""
 
 
 @dataclass
@@ -34,13 +44,14 @@ class HoldPages:
 
     async def _show(self, request: web.Request) -> web.Response:
         """The query may fill in the form, as from a monitor's page."""
-        fields = dict(request.query)
+        fields = take_parameters(request, _FORM_FIELDS)
         return await self._page(request, {"covers": "tag" if "tag" in fields else "monitor", **fields})
 
     async def _page(self, request: web.Request, fields: dict[str, str], problem: str = "") -> web.Response:
-        query = HoldQuery(all=True, page=read_query(request, HoldQuery).page, limit=PAGE_SIZE)
+        asked = read_query(request, PageQuery)
+        query = HoldQuery(all=True, page=asked.page, limit=PAGE_SIZE)
         monitors, store = self.api.config.current.monitors, self.api.holds.store
-        made = store.holds.get(request.query.get("made", ""))
+        made = store.holds.get(asked.made)
         return await self.renderer.page(
             request,
             "silences.html",

@@ -14,7 +14,8 @@ from msgspec import Meta, Struct
 
 from common.clock import SECOND, Clock
 from common.model.results import Json
-from scheduler.history.report_table import flatten, month_range, parse_zone, write_csv
+from common.zones import parse_zone
+from scheduler.history.report_table import flatten, month_named, month_range, write_csv
 from scheduler.live_config import LiveConfig
 from scheduler.web.api.endpoint import read_query
 from scheduler.web.api.paging import page_of
@@ -26,10 +27,11 @@ LINES_A_PAGE = 50
 
 
 class MonthQuery(Struct):
-    month: Name = ""
+    month: Name = "this"
     timezone: Name = "UTC"
     by: By = "monitor"
     tag: Name = ""
+    monitor: Name = ""
     page: Annotated[int, Meta(ge=1)] = 1
 
 
@@ -50,15 +52,19 @@ class ReportPages:
         """It shows no checks, so it never asks the row store."""
         query = read_query(request, MonthQuery)
         zone = parse_zone(query.timezone)
-        query.month = query.month or datetime.fromtimestamp(self.clock() // SECOND, zone).strftime("%Y-%m")
+        query.month = month_named(query.month, zone, self.clock())
         start, end = month_range(query.month, zone)
-        groups = page_of(self.api.groups(query.by, query.tag, start, end), query.page, LINES_A_PAGE)
+        chosen = ReportQuery(by=query.by, tag=query.tag, monitor=query.monitor)
+        groups = page_of(self.api.groups(chosen, start, end), query.page, LINES_A_PAGE)
         return await self.renderer.page(
             request,
             "report.html",
             query=query,
             title=datetime.fromtimestamp(start // SECOND, zone).strftime("%B %Y"),
+            start=start,
             end=end,
+            earlier=month_named("last", zone, start),
+            later=month_named("this", zone, end),
             zones=await asyncio.to_thread(_zones),
             listing=groups,
             lines=list(zip(groups.items, await self.api.times(groups.items, start, end), strict=True)),
@@ -68,6 +74,7 @@ class ReportPages:
 
     async def _csv(self, request: web.Request) -> web.Response:
         query, file = read_query(request, ReportQuery), io.StringIO()
+        query.month = month_named(query.month, parse_zone(query.timezone), self.clock())
         lines: list[Json] = []
         while True:
             report = await self.api.get_report(query)
@@ -76,7 +83,7 @@ class ReportPages:
                 break
             query.after = report.next
         await asyncio.to_thread(lambda: write_csv(file, flatten(lines, query.by), query.by))
-        name = f"farcheck-{query.month.strip() or f'{report.start}-{report.end}'}-by-{query.by}.csv"
+        name = f"farcheck-{query.month or f'{report.start}-{report.end}'}-by-{query.by}.csv"
         return web.Response(
             text=file.getvalue(),
             content_type="text/csv",
