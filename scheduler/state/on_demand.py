@@ -12,6 +12,7 @@ from scheduler.state.faults import decoded
 
 MAX_BOOKED = 100_000
 MAX_DUE = 500
+_COLUMNS = "id, at, target, yaml, regions, time_limit, spec IS NULL"
 
 PART = "tickets"
 MIGRATIONS = [
@@ -69,24 +70,25 @@ class OnDemandRepository:
         query = f"SELECT count(*) FROM tickets WHERE at {'>' if booked else '<='} ?"
         return int(await self._db.read(lambda db: db.execute(query, (now,)).fetchone()[0]))
 
-    async def due(self, by: int, skip: Set[str]) -> list[tuple[str, int, list[str], bytes]]:
-        """The id, time, regions and spec of the first checks to send. Those in `skip` use up no limit."""
-        first = "SELECT id, at, regions FROM tickets WHERE spec IS NOT NULL AND at <= ? ORDER BY at LIMIT ?"
+    async def due(self, by: int, skip: Set[str]) -> list[tuple[StoredCheck, bytes]]:
+        """The first checks to send, each with its spec. Those in `skip` use up no limit."""
+        first = "SELECT id FROM tickets WHERE spec IS NOT NULL AND at <= ? ORDER BY at LIMIT ?"
 
-        def work(db: Connection) -> list[tuple[str, int, list[str], bytes]]:
+        def work(db: Connection) -> list[tuple[StoredCheck, bytes]]:
             due = [row for row in db.execute(first, (by, MAX_DUE + len(skip))) if row[0] not in skip]
-            specs = dict(_with_ids(db, "SELECT id, spec FROM tickets WHERE id", due))
-            return [(id_, at, regions.split(","), specs[id_]) for id_, at, regions in due]
+            rows = list(_with_ids(db, f"SELECT {_COLUMNS}, spec FROM tickets WHERE id", due))
+            return list(zip(_checks(db, rows), [row[-1] for row in rows], strict=True))
 
         return await self._db.read(work)
 
-    async def mark_sent(self, id_: str, at: int) -> None:
-        query = "UPDATE tickets SET at = ?, spec = NULL WHERE id = ?"
-        await self._db.write(lambda db: db.execute(query, (at, id_)))
+    async def mark_sent(self, id_: str, at: int, time_limit: int) -> None:
+        query = "UPDATE tickets SET at = ?, time_limit = ?, spec = NULL WHERE id = ?"
+        await self._db.write(lambda db: db.execute(query, (at, time_limit, id_)))
 
-    async def delete_unsent(self, id_: str) -> bool:
-        query = "DELETE FROM tickets WHERE id = ? AND spec IS NOT NULL"
-        return await self._db.write(lambda db: db.execute(query, (id_,)).rowcount > 0)
+    async def delete_unsent(self, id_: str, after: int) -> bool:
+        """Delete a check that is booked for later than `after`, and return whether there was one."""
+        query = "DELETE FROM tickets WHERE id = ? AND spec IS NOT NULL AND at > ?"
+        return await self._db.write(lambda db: db.execute(query, (id_, after)).rowcount > 0)
 
     async def add_results(self, results: Sequence[OnDemandResult]) -> None:
         """A result without a row replaces none: it may only say that a second delivery did not run."""
@@ -105,20 +107,20 @@ class OnDemandRepository:
         await self._db.write(work)
 
     async def _find(self, where: str, *values: object) -> list[StoredCheck]:
-        query = f"SELECT id, at, target, yaml, regions, time_limit, spec IS NULL FROM tickets WHERE {where}"
+        query = f"SELECT {_COLUMNS} FROM tickets WHERE {where}"
+        return await self._db.read(lambda db: _checks(db, db.execute(query, values).fetchall()))
 
-        def work(db: Connection) -> list[StoredCheck]:
-            rows = db.execute(query, values).fetchall()
-            checks = {
-                id_: StoredCheck(id_, at, target, yaml, regions.split(","), limit, bool(sent), {})
-                for id_, at, target, yaml, regions, limit, sent in rows
-            }
-            answers = "SELECT ticket, region, answer FROM answers WHERE ticket"
-            for id_, region, blob in sorted(_with_ids(db, answers, rows)):
-                checks[id_].results[region] = decoded(msgspec.json.decode, blob, type=OnDemandResult)
-            return list(checks.values())
 
-        return await self._db.read(work)
+def _checks(db: Connection, rows: Sequence[Sequence[Any]]) -> list[StoredCheck]:
+    """The checks of rows that begin with _COLUMNS, with their results."""
+    checks = {
+        id_: StoredCheck(id_, at, target, yaml, regions.split(","), limit, bool(sent), {})
+        for id_, at, target, yaml, regions, limit, sent, *_ in rows
+    }
+    answers = "SELECT ticket, region, answer FROM answers WHERE ticket"
+    for id_, region, blob in sorted(_with_ids(db, answers, rows)):
+        checks[id_].results[region] = decoded(msgspec.json.decode, blob, type=OnDemandResult)
+    return list(checks.values())
 
 
 def _with_ids(db: Connection, select: str, rows: Sequence[Sequence[Any]]) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from common.model.results import SinkHealth, Verdict
 from common.tasks import running
 from scheduler.config.channels import Webhook
 from scheduler.planning.trigger import Trigger
+from tests.scheduler.planning.test_on_demand_sender import heartbeats
 from tests.scheduler.planning.test_ticks import accounts, beat
 from tests.support.virtual import EPOCH, MemoryDatabase, clock, spec, until, virtual
 from tests.support.virtual_scheduler import Queue, config_of, monitor, start_scheduler
@@ -131,10 +132,10 @@ async def test_schedulers_that_tick_once_leave_no_growing_accounts():
 @virtual
 async def test_a_booking_outlasts_a_failing_disk_and_is_sent_once():
     db, queue = FillingDatabase(), Queue()
-    on_demand = (await start_scheduler(db, CONFIG, queue)).on_demand
+    on_demand = (scheduler := await start_scheduler(db, CONFIG, queue)).on_demand
     await on_demand.create(spec("booked"), ["ams"], EPOCH + 20 * SECOND)
     db.full, db.read = True, db.write
-    async with running(on_demand.run()):
+    async with running(on_demand.run(), heartbeats(scheduler, "ams")):
         await until(10)
         del db.read
         await until(60)

@@ -6,7 +6,8 @@ from common.model.results import DeadLetter, OnDemandResult, Row
 from common.model.spec import HttpRequest, Spec
 from common.tasks import running
 from scheduler.planning.on_demand import BURST, TooManyChecks
-from tests.scheduler.planning.test_ticks import CONFIG, beat
+from tests.scheduler.planning.test_on_demand_sender import heartbeats
+from tests.scheduler.planning.test_ticks import CONFIG
 from tests.support.virtual import EPOCH, MemoryDatabase, pack_of, spec, until, virtual
 from tests.support.virtual_scheduler import Queue, start_scheduler
 
@@ -20,8 +21,8 @@ async def test_a_booking_waits_in_the_store_across_a_restart_and_can_be_cancelle
     cancelled = await on_demand.create(spec("cancelled"), ["all"], EPOCH + 50 * SECOND)
     distant = await on_demand.create(spec("distant"), ["all"], EPOCH + 400 * DAY)
     assert [t.id for t in await on_demand.booked()] == [cancelled.id, kept.id, distant.id]
-    on_demand = (await start_scheduler(db, CONFIG, queue)).on_demand
-    async with running(on_demand.run()):
+    on_demand = (scheduler := await start_scheduler(db, CONFIG, queue)).on_demand
+    async with running(on_demand.run(), heartbeats(scheduler, "ams")):
         await until(40)
         assert await on_demand.cancel(cancelled.id)
         await until(90)
@@ -31,30 +32,6 @@ async def test_a_booking_waits_in_the_store_across_a_restart_and_can_be_cancelle
     assert not await on_demand.cancel(kept.id)
     assert [t.id for t in await on_demand.booked()] == [distant.id]
     assert "hunter2" not in str(await db.read(lambda c: c.execute("SELECT * FROM tickets").fetchall()))
-
-
-@virtual
-async def test_a_booking_whose_time_passed_while_the_scheduler_was_down_runs_late():
-    queue = Queue()
-    on_demand = (await start_scheduler(MemoryDatabase(), CONFIG, queue)).on_demand
-    await on_demand.create(spec("late"), ["ams"], EPOCH + 10 * SECOND)
-    await until(500)
-    async with running(on_demand.run()):
-        await until(510)
-    assert queue.checks() == [("late", "ams", 500)]
-
-
-@virtual
-async def test_a_region_that_does_not_answer_says_so():
-    scheduler = await start_scheduler(MemoryDatabase(), CONFIG, Queue())
-    await scheduler.feed.absorb([beat("ams", pubsub="")])
-    async with running(scheduler.on_demand.run()):
-        check = await scheduler.on_demand.create(spec("now"), ["all"])
-        await until(5)
-        ams, syd = (await scheduler.on_demand.get(check.id)).results
-        assert (ams.state, syd.problem) == ("waiting", "syd did not answer: no checker is running in syd")
-        await scheduler.feed.absorb([OnDemandResult(check.id, "ams", None, "refused")])
-        assert [update.state async for update in scheduler.on_demand.follow(check.id)] == ["finished"]
 
 
 @virtual
@@ -98,7 +75,7 @@ async def test_dead_letters_are_collected_listed_without_content_replayed_and_pu
 @virtual
 async def test_every_due_booking_is_sent_once_though_nothing_can_be_written():
     db, queue = MemoryDatabase(), Queue()
-    on_demand = (await start_scheduler(db, CONFIG, queue)).on_demand
+    on_demand = (scheduler := await start_scheduler(db, CONFIG, queue)).on_demand
     for n in range(520):
         await on_demand.create(spec(f"m{n}"), ["ams"], EPOCH + 200 * SECOND)
         await until(n / 4)
@@ -107,7 +84,7 @@ async def test_every_due_booking_is_sent_once_though_nothing_can_be_written():
         raise Unavailable("database or disk is full")
 
     db.write = full
-    async with running(on_demand.run()):
+    async with running(on_demand.run(), heartbeats(scheduler, "ams")):
         await until(215)
     assert len(queue.checks()) == len(set(queue.checks())) == 520
 

@@ -121,9 +121,11 @@ async def test_on_demand_checks(db, monkeypatch):
     with pytest.raises(BadInput):
         await repository.add(d, b"")
     assert await repository.booked(NOW, 9) == [b, c]
-    assert await repository.due(NOW + 1, {"a"}) == [("b", NOW + 1, ["x", "y"], b"b")]
-    await repository.mark_sent("a", NOW)
-    assert [await repository.delete_unsent(id_) for id_ in "ac"] == [False, True]
+    assert await repository.booked(NOW, 9, 1) == [c]
+    assert await repository.due(NOW + 1, {"a"}) == [(b, b"b")]
+    await repository.mark_sent("a", NOW, 5)
+    assert [await repository.delete_unsent(id_, NOW + 1) for id_ in "abc"] == [False, False, True]
+    assert [await repository.count(NOW - 1, booked=booked) for booked in (True, False)] == [2, 0]
     ran, skipped = OnDemandResult("a", "x", row()), OnDemandResult("a", "x", None, ODD)
     await repository.add_results([skipped, ran, skipped, OnDemandResult("unknown", "x", None)])
     assert await repository.recent(NOW + 9, 9) == [b, a._replace(sent=True, results={"x": ran})]
