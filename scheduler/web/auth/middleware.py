@@ -27,11 +27,12 @@ _MAKE_A_TOKEN = (
     "With the scheduler's DASHBOARD_TOKEN, run `farcheck token create NAME --role viewer|operator|admin`. "
     "Give the new token to commands as DASHBOARD_TOKEN, and to the API as `Authorization: Bearer <token>`."
 )
+CONTENT_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 _HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    ),
+    "Content-Security-Policy": CONTENT_POLICY,
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
     "Referrer-Policy": "no-referrer",
