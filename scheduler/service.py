@@ -29,6 +29,7 @@ from scheduler.history.availability.service import Availability
 from scheduler.history.base import History
 from scheduler.history.sql.store import SqlStore, open_store
 from scheduler.history.tinybird import TinybirdHistory
+from scheduler.history.tinybird_rounds import TinybirdRounds
 from scheduler.holds.rechecks import Rechecks
 from scheduler.holds.service import Holds
 from scheduler.housekeeping import Housekeeping
@@ -81,7 +82,8 @@ class Scheduler:
         self.ticker = Ticker(self.ledger, self.router, settings.window, clock, settings.cron_secret)
         self.fleet = Fleet(clock)
         self.regions = RegionHealth(self.fleet, self.ledger, self.router, self.ticker, clock)
-        self.availability = Availability(db, store, clock, retention_clock, settings.raw_days)
+        past = TinybirdRounds(history, clock) if isinstance(history, TinybirdHistory) else store
+        self.availability = Availability(db, past, clock, retention_clock, settings.raw_days)
         self.alerts = Alerts(
             db,
             config,
@@ -110,6 +112,7 @@ class Scheduler:
         if isinstance(history, TinybirdHistory):
             self.history = SplitHistory(history, store, self.jobs.__contains__)
         self.holds = Holds(db, self.live_config, self.alerts, clock, retention_clock)
+        self.availability.declared = self.holds.declared
         self.rechecks = Rechecks(self.ticker, self.alerts, clock)
         self.starts = Starts(db, clock)
         watched = (
