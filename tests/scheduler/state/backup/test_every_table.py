@@ -16,7 +16,7 @@ from tests.support.programs import ROOT
 from tests.support.virtual_scheduler import Queue, config_of, monitor
 
 LEFT_BEHIND = {"lease", "versions"}
-SAMPLES = {"INTEGER": 1, "REAL": 0.5, "TEXT": "née", "BLOB": b"\0\xff"}
+SAMPLES = {"INTEGER": 1, "BIGINT": 2**62, "REAL": 0.5, "TEXT": "née", "BLOB": b"\0\xff"}
 
 
 def declared():
