@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
+from common.clock import Clock
 from common.errors import Unavailable
 from common.model.results import Row
 from scheduler.state.base import Database
@@ -31,9 +32,12 @@ class UnsavedJobs(msgspec.Struct):
 
 
 class JobJournal:
-    def __init__(self, db: Database, store_rows: StoreRows) -> None:
+    def __init__(self, db: Database, store_rows: StoreRows, clock: Clock) -> None:
+        self.dropped_at = 0
+        """When a row was last dropped for lack of room."""
         self.repository = JobRepository(db)
         self._store_rows = store_rows
+        self._clock = clock
         self._changes = JobChanges()
         self._writing = JobChanges()
         self._lock = asyncio.Lock()
@@ -65,7 +69,7 @@ class JobJournal:
         if len(self._changes.rows) < MAX_UNSAVED:
             self._changes.rows.append(msgspec.json.encode(row))
         else:
-            log.error("dropped a job's row, because %d wait for the database", MAX_UNSAVED)
+            self._note_dropped()
 
     def remove(self, key: str) -> None:
         self._changes.removed.add(key)
@@ -108,7 +112,8 @@ class JobJournal:
         changes, self._changes = self._changes, JobChanges()
         self._begun, self._writing = self._begun + 1, changes
         try:
-            await self.repository.save(changes, listening)
+            if await self.repository.save(changes, listening):
+                self._note_dropped()
         except BaseException:
             self._put_back(changes)
             raise
@@ -117,12 +122,18 @@ class JobJournal:
         self._committed, self._calls = self._begun, 0
         self._rows_wait |= bool(changes.rows)
 
+    def _note_dropped(self) -> None:
+        self.dropped_at = self._clock()
+        log.error("dropped rows of jobs, because too many wait for the database")
+
     def _put_back(self, older: JobChanges) -> None:
         """`older` is left as it is, because a write that was given up may still be reading it."""
         newer = self._changes
         calls = {key: dict(each) for key, each in older.calls.items()}
         self._changes = JobChanges(set(older.removed), dict(older.states), calls, older.rows + newer.rows)
-        del self._changes.rows[MAX_UNSAVED:]
+        if len(self._changes.rows) > MAX_UNSAVED:
+            del self._changes.rows[MAX_UNSAVED:]
+            self._note_dropped()
         for key in newer.removed:
             self.remove(key)
         self._changes.states |= newer.states

@@ -9,10 +9,11 @@ from contextlib import suppress
 from common.clock import SECOND, Clock
 from common.errors import Unavailable
 from common.model.results import Verdict
+from common.model.spec.kinds.heartbeat import JOB_REGION
 from common.tasks import running
 from common.words import counted
 from scheduler.alerts.service import Alerts
-from scheduler.conditions import Condition
+from scheduler.conditions import NEWS_FOR, Condition
 from scheduler.config.model import Config, Monitor
 from scheduler.gate import LeaderGate, always_open
 from scheduler.jobs import deadlines
@@ -61,7 +62,7 @@ class Jobs:
         self._alerts = alerts
         self._clock = clock
         self._gate = gate
-        self._journal = JobJournal(db, store_rows)
+        self._journal = JobJournal(db, store_rows, clock)
         self._jobs: dict[str, Job] = {}
         self._by_token: dict[bytes, Job] = {}
         self._unclaimed: dict[str, JobState] = {}
@@ -102,7 +103,10 @@ class Jobs:
             await asyncio.sleep(0.25)
 
     def conditions(self) -> Iterator[Condition]:
-        now = self._clock()
+        now, dropped_at = self._clock(), self._journal.dropped_at
+        if 0 <= now - dropped_at < NEWS_FOR:
+            cause = "rows of jobs are being dropped, because too many wait for the database"
+            yield Condition("dropped", JOB_REGION, dropped_at, cause, "mend the database")
         if unheard := sorted((j.state.unheard_at, key) for key, j in self._jobs.items() if j.is_unheard(now)):
             names = ", ".join(key for _, key in unheard[:NAMED_JOBS])
             more = ", and others" if len(unheard) > NAMED_JOBS else ""

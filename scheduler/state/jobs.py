@@ -34,7 +34,7 @@ _SAVE_CALL = """INSERT INTO job_calls VALUES (?, ?, ?)
     ON CONFLICT (monitor_id, number) DO UPDATE SET value = excluded.value"""
 _TRIM_CALLS = f"""DELETE FROM job_calls WHERE monitor_id = :id AND number <= (
     SELECT number FROM job_calls WHERE monitor_id = :id ORDER BY number DESC LIMIT 1 OFFSET {KEPT_CALLS})"""
-_TRIM_ROWS = f"DELETE FROM job_rows WHERE id <= (SELECT max(id) FROM job_rows) - {MAX_ROW_BATCHES}"
+_TRIM_ROWS = "DELETE FROM job_rows WHERE id <= (SELECT max(id) FROM job_rows) - ?"
 _SAVE_CLOCK = """INSERT INTO job_clock VALUES (1, ?, ?)
     ON CONFLICT (id) DO UPDATE SET at = excluded.at, listened = excluded.listened"""
 
@@ -113,8 +113,14 @@ class JobRepository:
 
         return await self._db.read(work)
 
-    async def save(self, changes: JobChanges, listening: Listening) -> None:
-        await self._db.write(lambda db: execute_all(db, _statements(changes, listening)))
+    async def save(self, changes: JobChanges, listening: Listening) -> bool:
+        """Returns whether that dropped the oldest of the rows that wait."""
+
+        def work(db: Connection) -> bool:
+            execute_all(db, _statements(changes, listening))
+            return bool(changes.rows and db.execute(_TRIM_ROWS, (MAX_ROW_BATCHES,)).rowcount)
+
+        return await self._db.write(work)
 
     async def calls(self, monitor_id: str) -> dict[int, Call]:
         def work(db: Connection) -> dict[int, Call]:
@@ -142,5 +148,4 @@ def _statements(changes: JobChanges, listening: Listening) -> Iterator[tuple[str
     yield from ((_TRIM_CALLS, {"id": key}) for key in changes.calls)
     if changes.rows:
         yield "INSERT INTO job_rows (ndjson) VALUES (?)", (b"\n".join(changes.rows),)
-        yield _TRIM_ROWS, ()
     yield _SAVE_CLOCK, tuple(listening)
