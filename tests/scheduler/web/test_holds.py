@@ -110,7 +110,7 @@ async def test_a_form_that_is_submitted_twice_acts_once(site):
     [made] = await listed(site, "/silences")
     assert "Silenced until" in (await site.visitor.get(answers[0].headers["location"])).text
     await site.api.post(f"/silences/{made['id']}/end")
-    await site.visitor.post("/silences", data=form)
+    await site.visitor.post("/silences", data=form | {"csrf": await site.log_in()})
     assert len(await listed(site, "/silences")) == 1
 
 
