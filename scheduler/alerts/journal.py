@@ -25,6 +25,8 @@ INCIDENT_RETENTION = 400 * DAY
 MAX_INCIDENTS = 10_000
 MAX_UNSAVED = 200_000
 """The most changes, incidents and timeline entries, each, that wait in memory for the disk."""
+MAX_SENT = 20_000
+"""The most sent events that are remembered. The first are kept, since the database may have those."""
 WRITE_SECONDS = 3
 """How long a page waits for its commit."""
 
@@ -34,6 +36,8 @@ class Unsaved(Struct):
 
     incidents: list[Incident] = []
     entries: list[TimelineEntry] = []
+    sent: list[int] = []
+    """The sequence numbers of events that have gone out, though the database may have them as queued."""
 
 
 class Journal:
@@ -48,6 +52,7 @@ class Journal:
         self.changes = AlertChanges()
         self._incidents: OrderedDict[str, Incident] = OrderedDict()
         self._entries: OrderedDict[TimelineEntry, None] = OrderedDict()
+        self._sent: set[int] = set()
         self._repairs = db.repairs
         self._lock = asyncio.Lock()
         self._writes: set[asyncio.Task[None]] = set()
@@ -65,6 +70,10 @@ class Journal:
         self._entries[entry] = None
         if len(self._entries) > MAX_UNSAVED:
             self._entries.popitem(last=False)
+
+    def note_sent(self, seqs: Iterable[int]) -> None:
+        if len(self._sent) < MAX_SENT:
+            self._sent.update(seqs)
 
     @property
     def unsaved_incidents(self) -> Mapping[str, Incident]:
@@ -107,6 +116,7 @@ class Journal:
         return Unsaved(
             [i for i in self._incidents.values() if i.ended_at is not None or not i.monitor_id],
             [*self._entries],
+            sorted(self._sent),
         )
 
     def adopt(self, unsaved: Unsaved) -> None:
@@ -115,6 +125,7 @@ class Journal:
             self.save_incident(incident)
         for entry in unsaved.entries:
             self.record(entry)
+        self.note_sent(unsaved.sent)
         self.changes.count += 1
         self._rewrite_next()
 
@@ -198,7 +209,7 @@ class Journal:
                 self.changes.clear_tables()
                 self._save_all()
             statements, self.changes.statements = self.changes.statements, []
-            incidents, entries = list(self._incidents.values()), list(self._entries)
+            incidents, entries, sent = list(self._incidents.values()), list(self._entries), set(self._sent)
             try:
                 await self._repository.write(statements, incidents, entries)
             except Unavailable as error:
@@ -210,6 +221,7 @@ class Journal:
                     del self._incidents[incident.id]
             for entry in entries:
                 self._entries.pop(entry, None)
+            self._sent -= sent
             if self.problem:
                 log.info("alert state is being saved again")
                 self.problem = ""

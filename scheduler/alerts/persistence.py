@@ -111,6 +111,8 @@ class Persistence:
         """Merge into memory what earlier schedulers could not save."""
         for snapshot in self.mirror.inherited():
             own, now = self._evaluation.records(), self._evaluation.now()
+            for notifier in self._notifiers:
+                notifier.outbox.forget_sent(snapshot.unsaved.sent)
             queued = {e.incident_id for n in self._notifiers for e in n.outbox.saved().events.values()}
             ended = {incident.id for incident in snapshot.unsaved.incidents} - queued
             self._dispatcher.restore(snapshot.outboxes)

@@ -1,7 +1,7 @@
 """One channel's queue of events. It lives in memory, and the journal keeps a copy on disk."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice, takewhile
 
 from scheduler.alerts.notify.parking import Parking
@@ -102,6 +102,10 @@ class Outbox:
             if event.opens:
                 self._waiting.discard(event.incident_id)
             self._note_removed(event, sent, group)
+
+    def forget_sent(self, seqs: Iterable[int]) -> None:
+        """Take off the queue those of these events that it has. Another scheduler has sent them."""
+        self.remove({seq: self._queue[seq][0] for seq in seqs if seq in self._queue}, sent=True)
 
     def save_all(self) -> None:
         for seq, (event, _) in self._queue.items():
