@@ -1,4 +1,4 @@
-// Keeps the parts marked `data-live` up to date, and adds small conveniences. Pages work without it.
+// Adds small conveniences. Pages work without it.
 "use strict";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -10,80 +10,14 @@ function localTime(date, style) {
   return date.toLocaleString(undefined, { ...MINUTE_STYLE, year, second });
 }
 
-function localiseTimes(root) {
+function localise(root) {
+  for (const label of all("[data-zone]", root)) {
+    label.textContent = label.closest("form").elements.zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  }
   for (const time of all("time", root)) {
     time.title = time.textContent;
     time.textContent = localTime(new Date(time.dateTime), time.dataset.style);
   }
-}
-
-// Swaps in a part's new content, leaving focus, scrolling and open details as the reader had them.
-function update(part, fresh) {
-  if (!getSelection().isCollapsed && getSelection().containsNode(part, true)) return false;
-  const kept = new Map(all("[data-keep]", part).map((node) => [node.dataset.keep, node]));
-  for (const node of all("[data-keep]", fresh)) {
-    if (kept.has(node.dataset.keep)) node.replaceWith(kept.get(node.dataset.keep).cloneNode(true));
-  }
-  for (const details of all("details[id]", fresh)) {
-    details.open = document.getElementById(details.id)?.open ?? details.open;
-  }
-  if (part.innerHTML === fresh.innerHTML) return true;
-  const focused = part.contains(document.activeElement) ? document.activeElement : null;
-  const scrolled = all(".scroll[id]", part).map((node) => [node.id, node.scrollLeft]);
-  part.replaceChildren(...fresh.childNodes);
-  for (const [id, left] of scrolled) document.getElementById(id)?.scrollTo({ left });
-  const isSame = (node) => (focused.id ? node.id === focused.id : node.href && node.href === focused.href);
-  if (focused) all("[id], a", part).find(isSame)?.focus({ preventScroll: true });
-  return true;
-}
-
-function showConnection(connected) {
-  for (const badge of all(".live")) {
-    const text = connected ? "Live" : "Not updating";
-    if (badge.textContent !== text) badge.textContent = text;
-    badge.classList.toggle("stale", !connected);
-    badge.hidden = false;
-  }
-}
-
-let finished = Boolean(document.querySelector("[data-final]"));
-let lastAsked = 0;
-
-async function refresh() {
-  const asked = ++lastAsked;
-  try {
-    const options = { headers: { "X-Live": "1" }, cache: "no-store", signal: AbortSignal.timeout(10_000) };
-    const response = await fetch(location.href, options);
-    if (response.redirected || response.status === 404) return location.reload();
-    if (!response.ok) return showConnection(false);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (asked !== lastAsked) return;
-    localiseTimes(page);
-    const updated = all("[data-live]").map((part) => update(part, page.getElementById(part.id)));
-    finished = updated.every(Boolean) && Boolean(page.querySelector("[data-final]"));
-    document.title = page.title;
-    showConnection(true);
-  } catch {
-    showConnection(false);
-  }
-}
-
-async function keepLive() {
-  const seconds = document.querySelector("[data-every]")?.dataset.every ?? 3;
-  showConnection(true);
-  document.addEventListener("visibilitychange", () => document.hidden || finished || refresh());
-  while (!finished) {
-    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-    if (!document.hidden && !finished) await refresh();
-  }
-}
-
-function followCheck(url) {
-  const events = new EventSource(url);
-  events.onmessage = ({ data }) => {
-    if (JSON.parse(data).state === "finished") events.close();
-    refresh();
-  };
 }
 
 async function copy(button) {
@@ -124,6 +58,15 @@ function describeBar(bar) {
   bar.title = `From ${localTime(new Date(from))}: ${bar.dataset.words}`;
 }
 
+// The second half of a double click may land on the next page, where another row's button has moved up.
+function confirmClick(button, event) {
+  if (event.detail > 1 || (button.dataset.confirm && !confirm(button.dataset.confirm))) event.preventDefault();
+}
+
+function closeMenus(shouldClose) {
+  for (const menu of all(".menu[open]").filter(shouldClose)) menu.open = false;
+}
+
 function on(type, selector, act) {
   document.addEventListener(type, (event) => {
     const target = event.target.closest?.(selector);
@@ -134,7 +77,14 @@ function on(type, selector, act) {
 on("click", "[data-copy]", copy);
 on("click", "[data-theme-switch]", switchTheme);
 on("click", "[data-toggle-all]", toggleAll);
-on("click", "[data-confirm]", (button, event) => confirm(button.dataset.confirm) || event.preventDefault());
+on("click", "form[method=post] button:not([type=button]), [data-confirm]", confirmClick);
+on("click", "html", (_, event) => closeMenus((menu) => !menu.contains(event.target)));
+on("focusin", "html", (_, event) => closeMenus((menu) => !menu.contains(event.target)));
+on("keydown", ".menu[open]", (menu, event) => {
+  if (event.key !== "Escape") return;
+  menu.open = false;
+  menu.querySelector("summary").focus();
+});
 on("input", "input[list]:not([name=tag])", suggestMonitors);
 on("pointerover", "[data-words]", describeBar);
 on("keydown", "body", (_, event) => {
@@ -145,9 +95,4 @@ on("keydown", "body", (_, event) => {
   }
 });
 
-for (const label of all("[data-zone]")) {
-  label.textContent = label.closest("form").elements.zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
-}
-for (const part of all("[data-events]")) followCheck(part.dataset.events);
-localiseTimes(document);
-if (document.querySelector(".live, #progress")) keepLive();
+localise(document);
