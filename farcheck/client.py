@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ ANSWER_SECONDS = 300
 HEALTH_SECONDS = 5
 SETTLE_SECONDS = 2.0
 """Long enough for a leader that was just replaced to be told so."""
+_DOUBT = "; it may have done what was asked, so look before you repeat it"
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,33 @@ class Login(msgspec.Struct):
         """Return the token that `up` made last time, or a new one, so that a browser stays logged in."""
         last = cls.load(folder)
         return last.token if last.token and last.made_here else secrets.token_urlsafe(24)
+
+
+class _Action:
+    """Every attempt has one key, so the scheduler acts once. It refuses a retry that it cannot judge."""
+
+    def __init__(self) -> None:
+        self._key = secrets.token_urlsafe(16)
+        self.sent_at: float | None = None
+        """When the first attempt that may have arrived began."""
+
+    def send(self, http: httpx.Client, request: httpx.Request) -> httpx.Response:
+        """Raises httpx.HTTPError unless the scheduler's whole answer has come."""
+        earlier, now = self.sent_at, time.monotonic()
+        request.headers["Idempotency-Key"] = self._key
+        if earlier:
+            request.headers["Idempotency-Age"] = str(ceil(now - earlier))
+        self.sent_at = earlier or now
+        try:
+            response = http.send(request)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            self.sent_at = earlier
+            raise
+        if response.status_code in (502, 504):  # A proxy's words, and not the scheduler's.
+            response.raise_for_status()
+        if earlier and response.status_code == 409 and "Idempotency-Age" in response.headers:
+            raise httpx.HTTPError("it does not remember as far back as the first attempt")
+        return response
 
 
 class Client:
@@ -119,38 +148,48 @@ class Client:
                     raise self._error(response)
                 yield response
         except httpx.HTTPError as error:
-            doubt = (
-                "" if method == "GET" else "; it may have done what was asked, so look before you repeat it"
-            )
+            doubt = "" if method == "GET" else _DOUBT
             raise Unavailable(f"lost the scheduler at {self.url}: {error}{doubt}") from None
 
     def _send(self, method: str, path: str, parts: dict[str, Any]) -> httpx.Response:
-        """Try each scheduler in turn. An action goes on to the next only if it has not been sent."""
-        failures = []
+        """Try each scheduler in turn, and then once more if an action's answer was lost."""
+        failures: dict[str, str] = {}
+        action = None if method == "GET" else _Action()
         urls = sorted(self._urls, key=lambda url: url != self.url)
-        for url in urls:
-            self.url, has_next, repeatable = url, url != urls[-1], True
+        for turn, url in enumerate(urls * 2, start=1):
+            in_doubt = bool(action and action.sent_at)
+            if turn > len(urls) and not in_doubt:
+                break
+            self.url, has_next = url, turn < len(urls)
             try:
-                if has_next and not self._answered:
-                    # A paused scheduler, or the proxy of a dead one, would still take the request.
-                    self._http.get(f"{url}/health", timeout=HEALTH_SECONDS).raise_for_status()
-                repeatable = method == "GET"
-                response = self._http.send(
-                    self._http.build_request(method, f"{url}/api{path}", **parts), stream=True
-                )
-                if not (repeatable and has_next and response.is_server_error):
-                    self._answered = True
-                    return response
-                response.close()
-                failures.append(f"{url}: it answered {response.status_code}")
+                if in_doubt or (has_next and not self._answered):
+                    self._check_health(url, must_know_keys=in_doubt)
+                request = self._http.build_request(method, f"{url}/api{path}", **parts)
+                response = action.send(self._http, request) if action else self._ask(request, has_next)
             except httpx.HTTPStatusError as error:
-                failures.append(f"{url}: it answered {error.response.status_code}")
+                error.response.close()
+                failures.setdefault(url, f"it answered {error.response.status_code}")
             except httpx.HTTPError as error:
-                if not (repeatable or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)):
-                    raise
-                failures.append(f"{url}: {error}")
+                failures.setdefault(url, str(error))
+            else:
+                self._answered = True
+                return response
             self._answered = False
-        raise Unavailable(f"cannot reach the scheduler at {', or at '.join(failures)}")
+        where = ", or at ".join(f"{url}: {why}" for url, why in failures.items())
+        if action and action.sent_at:
+            raise Unavailable(f"lost the scheduler at {where}{_DOUBT}")
+        raise Unavailable(f"cannot reach the scheduler at {where}")
+
+    def _check_health(self, url: str, *, must_know_keys: bool) -> None:
+        """A paused scheduler, or the proxy of a dead one, would still take the request."""
+        health = self._http.get(f"{url}/health", timeout=HEALTH_SECONDS).raise_for_status()
+        # The versions that report no role also ignore Idempotency-Key.
+        if must_know_keys and '"role"' not in health.text:
+            raise httpx.HTTPError("it cannot tell a repeat from a new request")
+
+    def _ask(self, request: httpx.Request, has_next: bool) -> httpx.Response:
+        response = self._http.send(request, stream=True)
+        return response.raise_for_status() if has_next and response.is_server_error else response
 
     def _error(self, response: httpx.Response) -> Exception:
         message = f"{self.url} answered {response.status_code}"

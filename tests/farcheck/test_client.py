@@ -2,9 +2,11 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
+import httpx
 import pytest
 from aiohttp import web
 
+from common.clock import HOUR
 from common.errors import Unavailable
 from common.web import serving
 from farcheck.client import Client
@@ -65,12 +67,42 @@ async def test_an_action_passes_over_schedulers_that_are_not_well(site, call, fa
 
 
 @pytest.mark.parametrize(("fault", "words"), [("502", "answered 502"), ("drops", "may have done")])
-async def test_an_action_that_was_sent_is_never_sent_again_but_a_question_is(site, call, fault, words):
+async def test_an_action_is_not_repeated_where_its_key_may_be_unknown_but_a_question_is(
+    site, call, fault, words
+):
     async with failing(fault, healthy=True) as (url, asked):
         with pytest.raises(Unavailable, match=words):
             await call((url, site.url), *CREATE)
         assert await call((url, site.url), "GET", "/tokens") == []
     assert asked == ["POST", "GET"]
+
+
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize("arrives", [True, False])
+async def test_an_action_whose_answer_is_lost_is_sent_again_and_done_once(site, call, alone, arrives):
+    lost = []
+
+    async def lose_the_first_answer(request):
+        first = request.method == "POST" and not lost
+        if arrives or not first:
+            answer = await site.visitor.request(
+                request.method,
+                request.path,
+                headers=httpx.Headers(request.raw_headers),
+                content=await request.read(),
+            )
+        if first:
+            lost.append(request.transport.abort())
+            return web.Response()
+        return web.Response(status=answer.status_code, body=answer.content)
+
+    site.clock.now += HOUR
+    proxy = web.Application()
+    proxy.router.add_route("*", "/{path:.*}", lose_the_first_answer)
+    async with serving(proxy, "127.0.0.1", 0) as port:
+        urls = (f"http://127.0.0.1:{port}", site.url)
+        assert (await call(urls[:1] if alone else urls, *CREATE))["token"]
+    assert lost and [entry["action"] for entry in (await site.api.get("/audit")).json()] == ["token.create"]
 
 
 async def test_when_none_answers_the_error_names_each(call):

@@ -99,7 +99,8 @@ class Actions:
         if age and self._answers.may_have_missed(key, self._clock() - int(age) * SECOND - LONGEST_TRIP):
             raise web.HTTPConflict(
                 text="this scheduler does not remember as far back as the first attempt, "
-                "which may have done what was asked; look before you repeat it"
+                "which may have done what was asked; look before you repeat it",
+                headers={AGE_HEADER: "too old"},
             )
         response, _, repeated = await self._run(
             key, fingerprint, partial(handler, request), lambda r: Answer.of(r, final=r.status < 400)
