@@ -45,7 +45,7 @@ def has_secret(request: web.Request, secret: str) -> bool:
     A connection that shows the secret is kept when the server has to close some.
     """
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    shown = scheme.lower() in ("basic", "bearer") and same_secret(given, secret)
+    shown = scheme.lower() in ("basic", "bearer") and same_secret(given.strip(), secret)
     if shown and (connection := connection_of(request)):
         connection.trust()
     return shown

@@ -4,7 +4,7 @@ from math import ceil
 
 from common.clock import SECOND, Clock
 from common.ratelimit import RateLimit
-from scheduler.web.auth.tokens import Token, Tokens
+from scheduler.web.auth.tokens import Token, Tokens, without_spaces
 
 FREE_FAILURES = 10
 FORGIVE_EVERY = 10 * SECOND
@@ -32,7 +32,7 @@ class LoginLimit:
         token = self._tokens.find(given)
         # Behind a proxy everyone has one address, so a stranger's failures would shut the owner out.
         # Only a token short enough to be guessed is worth that risk.
-        if token and len(given) >= UNGUESSABLE_LENGTH:
+        if token and len(without_spaces(given)) >= UNGUESSABLE_LENGTH:
             return token
         failures = self._failures[hash(address) % _SLOTS]
         if wait := failures.wait():

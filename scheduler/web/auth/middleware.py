@@ -115,7 +115,9 @@ class AuthMiddleware:
                 wanted = f"CRON_SECRET, {wanted}"
             why = f"the bearer token must be {wanted}"
             return unauthorized(f"{why}. {_SET_A_TOKEN}" if self.tokens.none_exist else why)
-        come_back = request.method in READING and request.raw_path != "/"
+        if request.method not in READING:
+            return web.HTTPSeeOther("/login" if request.path == "/logout" else "/login?unsent=1")
+        come_back = request.raw_path != "/"
         return web.HTTPSeeOther(f"/login?{urlencode({'next': request.raw_path})}" if come_back else "/login")
 
 
@@ -127,7 +129,9 @@ async def _check_csrf(request: web.Request) -> None:
     form = {} if given and is_api(request) else await read_form(request)
     token, _, _ = (given or form.get("csrf", [""])[0]).partition("_")
     if not same_secret(token, request[CSRF_TOKEN]):
-        raise web.HTTPForbidden(text="the CSRF token is missing or out of date; reload the page")
+        raise web.HTTPForbidden(
+            text="the CSRF token is missing or out of date; go back, reload the page and try again"
+        )
 
 
 async def read_form(request: web.Request) -> dict[str, list[str]]:

@@ -61,7 +61,8 @@ class Tokens:
         return not self._built_in and self._loaded == {}
 
     def find(self, secret: str) -> Token | None:
-        if same_secret(secret, self.dashboard_token):
+        secret = without_spaces(secret)
+        if same_secret(secret, without_spaces(self.dashboard_token)):
             return self._built_in
         return self.with_digest(_digest(secret)) if secret.startswith(PREFIX) else None
 
@@ -114,6 +115,11 @@ class Tokens:
     def _called(self, name: str) -> Token | None:
         """Case is ignored, so that two names in the audit log cannot be mistaken for each other."""
         return next((t for t in self._named.values() if t.info.name.lower() == name.lower()), None)
+
+
+def without_spaces(pasted: str) -> str:
+    """Mail and chat add spaces, line breaks and invisible marks to a token, and not only at its ends."""
+    return re.sub(r"[\s\u00ad\u200b-\u200f\u2060\ufeff]+", "", pasted)
 
 
 def _digest(secret: str) -> str:

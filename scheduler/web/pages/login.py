@@ -51,7 +51,7 @@ class LoginPages:
 
     async def _log_in(self, request: web.Request, given: str) -> web.Response:
         try:
-            if not (token := self.limit.accept(given.strip(), request.remote)):
+            if not (token := self.limit.accept(given, request.remote)):
                 return await self._form(request, 401, "that token is wrong, or has been revoked")
         except (TooManyAttempts, Unavailable) as error:
             status, message, headers = describe(error)
@@ -84,6 +84,7 @@ class LoginPages:
             status,
             possible=not self.tokens.none_exist,
             problem=problem,
+            unsent="unsent" in request.query,
             next=_destination(request),
         )
 
