@@ -35,11 +35,15 @@ def listed(text: str) -> tuple[str, ...]:
     return tuple(text.replace(",", " ").split())
 
 
+def networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
+    return tuple(map(ip_network, listed(text)))
+
+
 def private_targets(text: str) -> bool | tuple[IPv4Network | IPv6Network, ...]:
     with suppress(click.BadParameter):
         return bool(click.BOOL(text))
     try:
-        return tuple(map(ip_network, listed(text)))
+        return networks(text)
     except ValueError as error:
         raise BadInput(f"ALLOW_PRIVATE_TARGETS takes true, false or a list of CIDRs: {error}") from None
 
