@@ -33,7 +33,7 @@ def _print_routes(routes: Json, options: RegionOptions) -> None:
 
 
 def list_dead_letters(options: ListLettersOptions) -> None:
-    found = Client(options).call("GET", "/dead-letters", limit=options.limit)
+    found = Client(options).call("GET", "/dead-letters", limit=options.limit, page=options.page)
     letters = found["letters"]
     if options.as_json:
         print_json(letters)
@@ -41,10 +41,14 @@ def list_dead_letters(options: ListLettersOptions) -> None:
     if letters:
         rows = ((x["id"], iso(x["received"]), x["topic"], x["holds"], x["reason"]) for x in letters)
         print_table(["id", "received", "topic", "holds", "reason"], rows, left=range(1, 5))
-    say(counted(found["count"], "dead letter"))
+    for cause, remedy in dict.fromkeys((letter["cause"], letter["remedy"]) for letter in letters):
+        ids = [str(x["id"]) for x in letters if (x["cause"], x["remedy"]) == (cause, remedy)]
+        say(f"{', '.join(ids)}: {cause}; {remedy}")
+    place = f"; this is --page {found['page']} of {found['pages']}" if found["pages"] > 1 else ""
+    say(counted(found["count"], "dead letter") + place)
 
 
-def settle_dead_letters(options: ChosenLettersOptions) -> None:
+def settle_dead_letters(options: ChosenLettersOptions) -> int:
     action, did = ("purge", "Purged") if isinstance(options, PurgeOptions) else ("replay", "Replayed")
     if bool(options.ids) == options.everything:
         raise BadInput("give either the ids that `farcheck dead-letters list` shows, or --all")
@@ -54,3 +58,8 @@ def settle_dead_letters(options: ChosenLettersOptions) -> None:
         print_json([done])
     else:
         say(f"{did} {counted(done['count'], 'dead letter')}.")
+    if late := done.get("tooLate"):
+        say(f"{late:,} held only checks that are too old to run.", aside=True)
+    if failed := done.get("failedAgain"):
+        say(f"{failed:,} failed again; `farcheck dead-letters list` says why.", aside=True, colour="red")
+    return 1 if failed else 0

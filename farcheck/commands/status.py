@@ -1,5 +1,6 @@
 """`farcheck status`."""
 
+from collections.abc import Callable
 from functools import partial
 
 from common.clock import SECOND, floor, format_duration, iso
@@ -9,12 +10,16 @@ from farcheck.client import Client
 from farcheck.options.fleet import StatusOptions
 from farcheck.output import print_json, print_table, say
 
-_COUNTS = ("planned", "done", "missed", "refused", "invalid", "outstanding")
+_COUNTS = ("planned", "done", "missed", "refused", "invalid", "outstanding", "overdue")
 
 
 def status(options: StatusOptions) -> int:
     client = Client(options)
     fleet = client.call("GET", "/fleet", minutes=options.minutes)
+    rivals, tell = client.rival_leaders(), partial(say, aside=options.as_json)
+    _tell_paging(fleet["paging"], rivals, tell)
+    _tell_problems(fleet, tell)
+    tell()
     if options.as_json:
         print_json(fleet["minutes" if options.by_minute else "regions"])
     else:
@@ -23,19 +28,43 @@ def status(options: StatusOptions) -> int:
         say()
         (_print_minutes if options.by_minute else _print_regions)(fleet)
         _print_checkers(fleet)
-    tell = partial(say, aside=options.as_json)
     for region in fleet["regions"]:
         if not all(checker["kernelTiming"] for checker in region["checkers"]):
             tell(f"note: {region['region']} has no kernel timestamps, so latency includes its own delays")
-    for condition in fleet["conditions"]:
-        tell(f"problem: {condition['cause']}", colour="red")
-        tell(f"  since {iso(condition['since'])}; {condition['remedy']}")
-    if fleet["notPaging"]:
-        tell(f"problem: a dead target might not be paged: {fleet['notPaging']}", colour="red")
-    if rivals := client.rival_leaders():
+    return 1 if fleet["conditions"] or fleet["notPaging"] or rivals else 0
+
+
+def _tell_paging(paging: Json, rivals: list[str], tell: Callable[..., None]) -> None:
+    """One leader's answer does not hold if there is another."""
+    if rivals:
+        tell("You might not be paged.", colour="red")
         tell(f"problem: more than one scheduler leads: {', '.join(rivals)}", colour="red")
         tell("  results that reach the wrong one are not paged; start them all with the same DATABASE_URL")
-    return 1 if fleet["conditions"] or fleet["notPaging"] or rivals else 0
+    else:
+        well = paging["paged"] and all(gap["intended"] for gap in paging["gaps"])
+        tell(f"{paging['headline']}.", colour="green" if well else "red")
+    for gap in paging["gaps"]:
+        names = ", ".join(gap["examples"] + ["..."] * (gap["monitors"] > len(gap["examples"])))
+        which = f"{counted(gap['monitors'], 'monitor')} ({names}): " if gap["monitors"] else ""
+        tell(f"  {which}{gap['cause']}; {gap['remedy']}")
+    for gap in paging["advice"]:
+        tell(f"note: {gap['cause']}; {gap['remedy']}")
+
+
+def _tell_problems(fleet: Json, tell: Callable[..., None]) -> None:
+    for condition in fleet["conditions"]:
+        channel = fleet["channels"].get(condition["subject"]) if condition["kind"] == "channel" else None
+        retry = f"; next try at {iso(channel['retryAt'])}" if channel and channel["retryAt"] else ""
+        tell(f"problem: {condition['cause']}", colour="red")
+        tell(f"  since {iso(condition['since'])}{retry}; {condition['remedy']}")
+    if fleet["notPaging"]:
+        tell(f"problem: a dead target might not be paged: {fleet['notPaging']}", colour="red")
+    if letter := fleet["newestDeadLetter"]:
+        again = ", whose replay failed" if letter["failedAgain"] else ""
+        tell(
+            f"note: dead letters since {iso(fleet['deadLettersSince'])}; the newest{again}: {letter['cause']}"
+        )
+        tell(f"  {letter['remedy']}")
 
 
 def _account(account: Json) -> list[str]:

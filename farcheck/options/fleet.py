@@ -30,7 +30,7 @@ class PreflightOptions(File, RegionOptions, Window):
 
 @command("status", "status:status")
 class StatusOptions(Remote):
-    """Account for every recent check. Exits with 1 if the fleet has a problem."""
+    """Say whether you would be paged, and account for checks. Exits with 1 if the fleet has a problem."""
 
     minutes = option("--minutes", IntRange(1, 1440), "How far back.").default("10")
     by_minute = flag("--by-minute", "A line for each region and minute.")
@@ -54,6 +54,7 @@ class ListLettersOptions(Remote):
     """List the newest, with their reasons."""
 
     limit = option("--limit", IntRange(1, 1000), "How many to list.").default("100")
+    page = option("--page", IntRange(1), "Which page of that many.").default("1")
 
 
 class ChosenLettersOptions(Remote):

@@ -17,3 +17,4 @@ class ChannelHealth(Struct, frozen=True, rename="camel"):
     last_error: str
     """Empty once a message has gone through."""
     retry_at: int | None
+    failing_since: int | None = None

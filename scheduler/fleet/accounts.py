@@ -22,6 +22,8 @@ class Account(msgspec.Struct, rename="camel"):
     refused: int = 0
     invalid: int = 0
     outstanding: int = 0
+    overdue: int = 0
+    """Those of the outstanding that should have been heard of by now."""
     mean_lateness: float | None = None
     worst_lateness: int = 0
     mean_self_delay: float | None = None

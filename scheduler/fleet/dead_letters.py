@@ -2,12 +2,15 @@
 
 import asyncio
 import gzip
+import hashlib
 import logging
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from common.clock import Clock
 from common.errors import BadInput, Unavailable
@@ -15,29 +18,29 @@ from common.model import packs, parked
 from common.model.results import DeadLetter, FeedItem, OnDemandResult, Receipt, Stored, Verdict, Written
 from common.tasks import running
 from common.transports.base import DEAD_LETTER_TOPIC, Delivery, Message, Transport, topic_region
+from common.words import counted
 from scheduler.conditions import NEWS_FOR, Condition
 from scheduler.fleet.checkers import Fleet
+from scheduler.fleet.letter_listing import FAILED_AGAIN, Listing, is_too_late, listing
 from scheduler.fleet.parked_rows import ParkedRows
 from scheduler.fleet.routing import Router
 from scheduler.state.base import Database
-from scheduler.state.dead_letters import DeadLetterRepository
+from scheduler.state.dead_letters import MAX_KEPT, DeadLetterRepository
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5
+RETURN_SECONDS = 2
 _Relayed = Verdict | Stored | Receipt | OnDemandResult | Written
 _decode_relayed: Callable[[bytes], _Relayed] = msgspec.json.Decoder(_Relayed).decode
 
 
-class Listing(msgspec.Struct, rename="camel"):
-    """A dead letter without its content, which may hold secrets."""
-
-    id: int
-    received: int
-    topic: str
-    reason: str
-    size: int
-    holds: str
+class Replayed(msgspec.Struct, rename="camel", omit_defaults=True):
+    count: int
+    failed_again: int = 0
+    """How many came back at once. One that comes back later is marked in the list."""
+    too_late: int = 0
+    """How many held only checks that are too old to run."""
 
 
 class DeadLetters:
@@ -49,6 +52,9 @@ class DeadLetters:
         """As `summary` last read them."""
         self._repository = DeadLetterRepository(db)
         self._router = router
+        self._fleet = fleet
+        self._came_back: dict[bytes, bool] = {}
+        """For the digest of each letter that was replayed lately, whether it has failed again."""
         self._clock = clock
 
     async def add(self, letters: Sequence[DeadLetter]) -> None:
@@ -63,7 +69,7 @@ class DeadLetters:
         if self.relay and items:
             await self.relay(items)
         if dead := await self.parked.keep(others):
-            await self._repository.add(dead, self._clock())
+            await self._keep(dead)
             log.warning("%d new dead letters, such as: %s", len(dead), dead[0].reason[:200])
 
     async def summary(self) -> tuple[int, int]:
@@ -77,23 +83,63 @@ class DeadLetters:
             remedy = "see why with `farcheck dead-letters list`, then replay or purge them"
             yield Condition("dead-letters", "", self._newest_at, cause, remedy)
 
-    async def newest(self, limit: int = 100) -> list[Listing]:
-        return await self._repository.newest(limit, _listing)
+    async def newest(self, limit: int = 100, offset: int = 0) -> list[Listing]:
+        return await self._repository.newest(limit, partial(listing, self._clock()), offset)
 
-    async def replay(self, ids: Sequence[int] | None) -> int:
-        """Publish these, or all, to the topics they came from, and remove them.
+    async def oldest_at(self) -> int:
+        return await self._repository.oldest_at()
+
+    async def replay(self, ids: Sequence[int] | None) -> Replayed:
+        """Publish these, or all, to the topics they came from, and remove them. Raises Unavailable.
 
         Rows are parked instead, which keeps them until a checker in any region has written them.
         """
-        chosen = await self._existing(ids)
-        for id_ in chosen:
-            for topic, data in await self._repository.begin_replay(id_):
-                rows = _row_message(data)
-                if not rows or await self.parked.keep([DeadLetter(topic, "", rows)]):
-                    message = Message(data, secrets.token_hex(16), self._clock())
-                    await self._router.publish(topic_region(topic), topic, [message])
-            await self._repository.delete([id_])
-        return len(chosen)
+        chosen, done = await self._existing(ids), Replayed(0)
+        awaited: list[bytes] = []
+        try:
+            for id_ in chosen:
+                for topic, data in await self._repository.begin_replay(id_):
+                    digest = await self._publish(topic, data)
+                    done.too_late += is_too_late(data, self._clock())
+                    if self._fleet and self._fleet.live(topic_region(topic)):
+                        awaited.append(digest)
+                await self._repository.delete([id_])
+                done.count += 1
+        except Unavailable as error:
+            left = f"{len(chosen) - done.count:,} of {counted(len(chosen), 'dead letter')}"
+            raise Unavailable(f"{left} could not be replayed, and can be tried again: {error}") from None
+        done.failed_again = await self._count_returns(awaited)
+        return done
+
+    async def _publish(self, topic: str, data: bytes) -> bytes:
+        """Return the digest by which it is known if it comes back."""
+        self._came_back[digest := _digest(data)] = False
+        if len(self._came_back) > MAX_KEPT:
+            del self._came_back[next(iter(self._came_back))]
+        rows = _row_message(data)
+        if not rows or await self.parked.keep([DeadLetter(topic, "", rows)]):
+            message = Message(data, secrets.token_hex(16), self._clock())
+            await self._router.publish(topic_region(topic), topic, [message])
+        return digest
+
+    async def _count_returns(self, digests: list[bytes]) -> int:
+        """Wait a moment, since a checker refuses at once what it cannot read."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RETURN_SECONDS):
+                while not all(map(self._came_back.get, digests)):
+                    await asyncio.sleep(0.1)
+        return sum(self._came_back.get(digest, False) for digest in digests)
+
+    async def _keep(self, letters: Sequence[DeadLetter]) -> None:
+        returned = {d for letter in letters if (d := _digest(letter.data)) in self._came_back}
+        marked = [
+            replace(letter, reason=FAILED_AGAIN + letter.reason)
+            if returned and _digest(letter.data) in returned
+            else letter
+            for letter in letters
+        ]
+        await self._repository.add(marked, self._clock())
+        self._came_back |= dict.fromkeys(returned, True)
 
     async def purge(self, ids: Sequence[int] | None) -> int:
         chosen = await self._existing(ids)
@@ -166,6 +212,10 @@ class _Inbox:
         return taken
 
 
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=16).digest()
+
+
 def _letter(delivery: Delivery) -> DeadLetter:
     return DeadLetter(delivery.topic, delivery.reason, delivery.data)
 
@@ -194,19 +244,3 @@ def _row_message(data: bytes) -> bytes | None:
     if data.startswith(parked.QUARANTINED_MAGIC):
         return parked.message(data.removeprefix(parked.QUARANTINED_MAGIC))
     return None
-
-
-def _listing(id_: int, received: int, topic: str, reason: str, data: bytes) -> Listing:
-    return Listing(id_, received, topic, packs.with_remedy(reason), len(data), _describe(data))
-
-
-def _describe(data: bytes) -> str:
-    if data.startswith(packs.ROW_MAGIC):
-        return "a row"
-    if data.startswith(parked.QUARANTINED_MAGIC):
-        return "rows"
-    if packs.is_pack(data):
-        with suppress(packs.BadMessage):
-            count = len(packs.unpack(data)[1])
-            return "1 check" if count == 1 else f"{count} checks"
-    return "unreadable data"

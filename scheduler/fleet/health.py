@@ -12,6 +12,7 @@ from scheduler.alerts.service import Alerts
 from scheduler.conditions import KINDS, Condition
 from scheduler.config.model import Monitor
 from scheduler.fleet.checkers import Fleet
+from scheduler.fleet.paging import NAMED_MONITORS, Outlook, Paging, would_page
 from scheduler.fleet.regions import RegionHealth
 from scheduler.state.base import Dialect
 
@@ -26,7 +27,6 @@ IDLE_AFTER = MINUTE
 """How long a region with a condition must have probed nothing to count as checking nothing."""
 EFFECTS_LAST = 4 * MINUTE
 """How long a condition that was alerted goes on explaining its effects, once it has cleared."""
-NAMED_MONITORS = 5
 _STATE_DATABASE = {
     "sqlite": ("state.db", "free or repair the disk that holds DATA_DIR"),
     "postgres": ("PostgreSQL", "see that it is running, can be reached and has room"),
@@ -48,7 +48,7 @@ class Health:
         self.sources = [self._own_conditions, *sources, regions.conditions, alerts.conditions]
         self._dialect = dialect
         self._fleet = fleet
-        self._regions = regions
+        self.regions = regions
         self._alerts = alerts
         self._clock = clock
         self._listed_at = self._last_run_at = clock()
@@ -90,12 +90,12 @@ class Health:
         """Send the fleet alerts and recoveries that are due, and a heartbeat that was held back."""
         before, self._last_run_at = self._last_run_at, self._clock()
         if abs(self._last_run_at - before) > AWAY_AFTER:
-            self._regions.restart_timers()
+            self.regions.restart_timers()
             self._alerts.presume_conditions()
             self._unable_to_vote_at = {
                 key: min(at, self._last_run_at) for key, at in self._unable_to_vote_at.items()
             }
-        self._regions.count_lost_checks()
+        self.regions.count_lost_checks()
         conditions = self.conditions()
         due, now = self._due(conditions, 0), self._listed_at
         self._alerted = {
@@ -124,6 +124,10 @@ class Health:
             if KINDS[condition.kind].hides_outages and not self._alerts.reported(condition.key):
                 return f"no channel has been told that {condition.cause}"
         return ""
+
+    async def paging(self, conditions: list[Condition], heartbeat_held: str) -> Paging:
+        outlook = Outlook(self._clock(), conditions, self.regions.stopped(), heartbeat_held)
+        return await would_page(self._alerts, outlook)
 
     async def _send_heartbeat(self) -> str:
         """Send the heartbeat if one is due. Returns why it is held back, if it is."""
@@ -162,12 +166,11 @@ class Health:
         return 5 * MINUTE if absent else KINDS[condition.kind].grace
 
     def _runs_no_checks(self, region: str) -> bool:
-        if not self._regions.has_consumer(region):
+        if not self.regions.has_consumer(region):
             return True
         now = self._listed_at
         return (
-            self._unable_to_vote_at.get(region) == now
-            and now - self._regions.last_probed(region) > IDLE_AFTER
+            self._unable_to_vote_at.get(region) == now and now - self.regions.last_probed(region) > IDLE_AFTER
         )
 
     def _unchecked(self, others: list[Condition], now: int) -> list[Condition]:

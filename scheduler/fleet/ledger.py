@@ -161,6 +161,9 @@ class Ledger:
                         continue
                 self._close(key, progress.summary())
 
+    def open_batches(self, since: int) -> dict[Key, BatchProgress]:
+        return {key: progress for key, progress in self._open.items() if key[0] >= since}
+
     def oldest_unfinished(self, now: int) -> dict[str, Unfinished]:
         """For each region that has one, the first check that is past its time and not yet heard of."""
         oldest: dict[str, Unfinished] = {}

@@ -12,6 +12,7 @@ from scheduler.config.model import Config, Monitor
 from scheduler.fleet.checkers import GONE_AFTER, Fleet
 from scheduler.fleet.ledger import Ledger, Unfinished
 from scheduler.fleet.misses import Misses
+from scheduler.fleet.overdue import count_overdue
 from scheduler.fleet.routing import Router
 
 SILENT_AFTER = 2 * MINUTE
@@ -91,9 +92,19 @@ class RegionHealth:
     def has_consumer(self, region: str) -> bool:
         return not self._fleet.consumer_problem(region, self._router.routes.of(region))
 
+    def stopped(self) -> set[str]:
+        """The regions of the monitor file in which nothing takes checks."""
+        return {region for region in self._expected_since if not self.has_consumer(region)}
+
+    def overdue(self, since: int) -> Counter[tuple[str, int]]:
+        """How many checks are overdue, by region and minute."""
+        return count_overdue(
+            self._ledger.open_batches(since), self._clock(), self._time_limit, self.stopped()
+        )
+
     def conditions(self) -> Iterator[Condition]:
         now = self._clock()
-        overdue = self._ledger.overdue(now, self._time_allowed)
+        overdue = self._ledger.overdue(now, lambda monitor_id: BACKLOG_AFTER + self._time_limit(monitor_id))
         yield from self._clocks(now)
         for region, expected_since in self._expected_since.items():
             yield from self._presence(region, now)
@@ -104,10 +115,9 @@ class RegionHealth:
                 yield _backlog(region, overdue[region], now)
             yield from self._writing(region, expected_since, now)
 
-    def _time_allowed(self, monitor_id: str) -> int:
+    def _time_limit(self, monitor_id: str) -> int:
         monitor = self._monitors.get(monitor_id)
-        longest = monitor.spec.timeout * monitor.spec.attempts if monitor else self._limits.patience
-        return BACKLOG_AFTER + longest
+        return monitor.spec.timeout * monitor.spec.attempts if monitor else self._limits.patience
 
     def _quiet(self, region: str, now: int) -> int:
         heard = self._fleet.last_seen.get(region, 0)

@@ -7,12 +7,15 @@ import msgspec
 
 from common.clock import MINUTE, Clock, floor
 from common.errors import Unavailable
+from scheduler.alerts.model import ChannelHealth
 from scheduler.conditions import KINDS, Condition
 from scheduler.fleet.accounts import Account
 from scheduler.fleet.checkers import CheckerStatus, Fleet
 from scheduler.fleet.dead_letters import DeadLetters
 from scheduler.fleet.health import Health
 from scheduler.fleet.ledger import Ledger
+from scheduler.fleet.letter_listing import Listing
+from scheduler.fleet.paging import Paging
 from scheduler.fleet.routing import Router
 
 PLANNED_AHEAD = 2 * MINUTE
@@ -46,6 +49,15 @@ class FleetStatus(msgspec.Struct, rename="camel"):
     """Why a dead target might go unnoticed now, which stops the heartbeat. Usually empty."""
 
 
+class FleetReport(FleetStatus, rename="camel"):
+    """With the answers that people want first."""
+
+    paging: Paging
+    channels: dict[str, ChannelHealth]
+    newest_dead_letter: Listing | None = None
+    dead_letters_since: int | None = None
+
+
 def _is_regional(condition: Condition) -> bool:
     return KINDS[condition.kind].regional and bool(condition.subject)
 
@@ -59,13 +71,23 @@ class StatusReader:
     dead_letters: DeadLetters
     clock: Clock
 
+    async def report(self, minutes: int, channels: dict[str, ChannelHealth]) -> FleetReport:
+        status = await self.read(minutes)
+        paging = await self.health.paging(status.conditions, status.not_paging)
+        report = FleetReport(**msgspec.structs.asdict(status), paging=paging, channels=channels)
+        with suppress(Unavailable):
+            if status.dead_letters and (newest := await self.dead_letters.newest(1)):
+                report.dead_letters_since = await self.dead_letters.oldest_at()
+                report.newest_dead_letter = newest[0]
+        return report
+
     async def read(self, minutes: int = 10) -> FleetStatus:
         with suppress(Unavailable):
             await self.dead_letters.summary()
         now, conditions = self.clock(), self.health.conditions()
         not_paging = self.health.why_not_paging(conditions)
         since = floor(now, MINUTE) - (minutes - 1) * MINUTE
-        return FleetStatus(
+        status = FleetStatus(
             now=now,
             since=since,
             transport=str(self.router.routes),
@@ -76,6 +98,17 @@ class StatusReader:
             conditions=conditions,
             not_paging=not_paging,
         )
+        self._count_overdue(status)
+        return status
+
+    def _count_overdue(self, status: FleetStatus) -> None:
+        overdue = self.health.regions.overdue(status.since)
+        totals = {region.region: region.account for region in status.regions}
+        for account in status.minutes:
+            # Verdicts may have come since the account was added up.
+            account.overdue = min(overdue[account.region, account.minute], account.outstanding)
+            if total := totals.get(account.region):
+                total.overdue += account.overdue
 
     async def _regions(self, conditions: list[Condition], since: int, now: int) -> list[RegionStatus]:
         totals = {a.region: a for a in await self.ledger.accounts(since, "region", now + PLANNED_AHEAD)}

@@ -24,10 +24,8 @@ _PRUNE = """
     DELETE FROM audit_log WHERE action = :action
     AND id <= (SELECT id FROM audit_log WHERE action = :action ORDER BY id DESC LIMIT 1 OFFSET :kept)
 """
-_NEWEST = """
-    SELECT id, at, who, action, detail FROM audit_log
-    WHERE id < ? AND ? IN ('', who) AND ? IN ('', action) ORDER BY id DESC LIMIT ?
-"""
+_CHOSEN = "FROM audit_log WHERE id < ? AND ? IN ('', who) AND ? IN ('', action)"
+_NEWEST = f"SELECT id, at, who, action, detail {_CHOSEN} ORDER BY id DESC LIMIT ? OFFSET ?"
 
 
 class AuditEntry(Struct):
@@ -58,8 +56,12 @@ class AuditRepository:
 
         await self._db.write(write)
 
+    async def count(self, before: int | None, who: str, action: str) -> int:
+        query, values = f"SELECT count(*) {_CHOSEN}", (2**62 if before is None else before, who, action)
+        return int(await self._db.read(lambda db: db.execute(query, values).fetchone()[0]))
+
     async def newest(
-        self, limit: int, before: int | None = None, who: str = "", action: str = ""
+        self, limit: int, before: int | None = None, who: str = "", action: str = "", offset: int = 0
     ) -> list[AuditEntry]:
-        values = (2**62 if before is None else before, who, action, limit)
+        values = (2**62 if before is None else before, who, action, limit, offset)
         return await self._db.read(lambda db: [AuditEntry(*row) for row in db.execute(_NEWEST, values)])

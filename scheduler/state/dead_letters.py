@@ -52,20 +52,27 @@ class DeadLetterRepository:
         count, newest = await self._db.read(lambda db: db.execute(query).fetchone())
         return count, newest
 
-    async def newest(self, limit: int, convert: Callable[[int, int, str, str, bytes], T]) -> list[T]:
+    async def newest(
+        self, limit: int, convert: Callable[[int, int, str, str, bytes], T], offset: int = 0
+    ) -> list[T]:
         """They are read and converted a few at a time, so that their data is never all in memory."""
         query = """SELECT id, received, topic, reason, data FROM dead_letters
                    WHERE id < ? ORDER BY id DESC LIMIT ?"""
 
         def work(db: Connection) -> list[T]:
             found: list[T] = []
-            before = 2**62
+            first = db.execute("SELECT id FROM dead_letters ORDER BY id DESC LIMIT 1 OFFSET ?", (offset,))
+            before = next((id_ + 1 for (id_,) in first), 0)
             while rows := db.execute(query, (before, min(_READ_AT_ONCE, limit - len(found)))).fetchall():
                 found += [convert(*row) for row in rows]
                 before = rows[-1][0]
             return found
 
         return await self._db.read(work)
+
+    async def oldest_at(self) -> int:
+        query = "SELECT coalesce((SELECT received FROM dead_letters ORDER BY id LIMIT 1), 0)"
+        return int(await self._db.read(lambda db: db.execute(query).fetchone()[0]))
 
     async def ids(self) -> set[int]:
         return await self._db.read(lambda db: {id_ for (id_,) in db.execute("SELECT id FROM dead_letters")})

@@ -19,6 +19,7 @@ from scheduler.alerts.notify.deliveries import DeliveryLog
 from scheduler.alerts.notify.formatting import fitting, headline
 from scheduler.alerts.notify.grouping import EventBatch, next_batch
 from scheduler.alerts.notify.outbox import Outbox, Queued
+from scheduler.alerts.notify.remedies import channel_remedy
 from scheduler.conditions import Condition
 from scheduler.config.channels import Channel
 from scheduler.gate import LeaderGate
@@ -110,7 +111,8 @@ class Notifier:
 
     def health(self) -> ChannelHealth:
         retry, pending = self._retry, len(self.outbox)
-        return ChannelHealth(pending, retry.error, retry.at if retry.error and pending and retry.at else None)
+        retry_at = retry.at if retry.error and pending and retry.at else None
+        return ChannelHealth(pending, retry.error, retry_at, self.failing_since())
 
     def failing_since(self) -> int | None:
         """Return when the present run of failures began, or None if the channel is not failing."""
@@ -120,7 +122,7 @@ class Notifier:
         """Describe what is wrong with the channel, if it is failing or has lately dropped an event."""
         if not self._has_condition():
             return None
-        remedy = f"mend the service or the channel's settings, and try `farcheck notify test {self._name}`"
+        remedy = channel_remedy(self._name, self._retry.error)
         if self._retry.error and self.outbox:
             waiting = _summary(self.outbox.first(1), len(self.outbox))
             cause = f"channel {self._name} is failing: {self._retry.error}. Waiting to be sent: {waiting}"

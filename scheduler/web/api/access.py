@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from scheduler.state.audit import AuditEntry
 from scheduler.state.tokens import Role, TokenInfo
 from scheduler.web.api.endpoint import Input, found
+from scheduler.web.api.paging import PagedList, PageNumber, read_page
 from scheduler.web.auth.audit import AuditLog
 from scheduler.web.auth.roles import Caller
 from scheduler.web.auth.tokens import NAME, Tokens
@@ -29,6 +30,7 @@ class AuditQuery(Struct):
     action: Name | None = None
     before: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    page: PageNumber = 1
 
 
 @dataclass
@@ -52,12 +54,14 @@ class AccessApi:
         await caller.record("token.revoke", f"{info.name}, which had the role {info.role}")
         return info
 
-    async def list_audit_log(self, query: AuditQuery) -> list[AuditEntry]:
+    async def list_audit_log(self, query: AuditQuery) -> PagedList[AuditEntry]:
         """Who changed what, newest first.
 
-        For the next page, give the last entry's `id` as `before`.
+        To go on from an entry however many are added meanwhile, give its `id` as `before`.
         """
         await self.audit.save()
-        return await self.audit.repository.newest(
-            query.limit, query.before, query.who or "", query.action or ""
+        log, chosen = self.audit.repository, (query.before, query.who or "", query.action or "")
+        total = await log.count(*chosen)
+        return await read_page(
+            lambda limit, skip: log.newest(limit, *chosen, skip), total, query.page, query.limit
         )

@@ -12,11 +12,13 @@ from scheduler.alerts.model import ChannelHealth
 from scheduler.alerts.service import Alerts
 from scheduler.fleet import ledger, preflight
 from scheduler.fleet.checkers import Fleet
-from scheduler.fleet.dead_letters import DeadLetters, Listing
+from scheduler.fleet.dead_letters import DeadLetters, Replayed
+from scheduler.fleet.letter_listing import Listing
 from scheduler.fleet.routing import Router, switch_transport
-from scheduler.fleet.status import FleetStatus, StatusReader
+from scheduler.fleet.status import FleetReport, StatusReader
 from scheduler.state.dead_letters import MAX_KEPT
 from scheduler.web.api.endpoint import Input, found
+from scheduler.web.api.paging import PageNumber, read_page
 from scheduler.web.auth.roles import Caller
 
 
@@ -43,11 +45,14 @@ class Switch(Input):
 
 class DeadLetterQuery(Struct):
     limit: Annotated[int, Meta(ge=0, le=MAX_KEPT)] = 100
+    page: PageNumber = 1
 
 
 class DeadLetterList(Struct):
     count: int
     letters: list[Listing]
+    page: int
+    pages: int
 
 
 class DeadLetterChoice(Input):
@@ -76,9 +81,9 @@ class FleetApi:
     dead_letters: DeadLetters
     preflights: preflight.Preflights
 
-    async def get_fleet(self, query: FleetQuery) -> FleetStatus:
-        """The health conditions, and each region's accounts and checkers."""
-        return await self.status.read(query.minutes)
+    async def get_fleet(self, query: FleetQuery) -> FleetReport:
+        """Whether an outage would page, the health conditions, and each region's accounts and checkers."""
+        return await self.status.report(query.minutes, self.alerts.channel_health())
 
     async def get_alerting(self) -> AlertingStatus:
         """Each channel's backlog, and the regions that have lost their vote."""
@@ -101,19 +106,20 @@ class FleetApi:
         return await self.get_transport()
 
     async def list_dead_letters(self, query: DeadLetterQuery) -> DeadLetterList:
-        """The newest dead letters, without their content."""
+        """Dead letters, newest first, without their content."""
         count, _ = await self.dead_letters.summary()
-        return DeadLetterList(count, await self.dead_letters.newest(query.limit))
+        letters = await read_page(self.dead_letters.newest, count, query.page, query.limit)
+        return DeadLetterList(count, letters, letters.page, letters.pages)
 
-    async def replay_dead_letters(self, body: DeadLetterChoice, caller: Caller) -> Count:
+    async def replay_dead_letters(self, body: DeadLetterChoice, caller: Caller) -> Replayed:
         """Publish dead letters again, and remove them."""
         try:
-            count = await self.dead_letters.replay(body.chosen())
+            done = await self.dead_letters.replay(body.chosen())
         except Unavailable:  # Some may have been published by then.
             await caller.record("dead-letters.replay", f"stopped by a failure ({body})")
             raise
-        await caller.record("dead-letters.replay", f"{counted(count, 'dead letter')} ({body})")
-        return Count(count)
+        await caller.record("dead-letters.replay", f"{counted(done.count, 'dead letter')} ({body})")
+        return done
 
     async def purge_dead_letters(self, body: DeadLetterChoice, caller: Caller) -> Count:
         """Delete dead letters."""

@@ -85,7 +85,7 @@ async def test_a_replayed_row_of_a_retired_region_is_written_by_another():
     async with running(letters.parked.run()), checker_in("fra", region):
         await letters.add([DeadLetter("checker-ams", "rejected", b"FCRrow")])
         await until(10)
-        assert await letters.replay(None) == 1
+        assert (await letters.replay(None)).count == 1
         await until(30)
     assert region.sink.lines == [b"row"]
 
@@ -162,7 +162,7 @@ async def test_a_sink_that_quarantines_everything_is_failing_and_its_rows_wait()
         assert "quarantine" in region.checker.reporter.rows.health.problem
         region.sink.is_bad = lambda line: False
         await until(400)
-        assert await letters.replay(None) == 3
+        assert (await letters.replay(None)).count == 3
         await until(420)
         await region.stop()
     assert len(region.rows) == 50

@@ -66,7 +66,7 @@ async def test_dead_letters_are_collected_listed_without_content_replayed_and_pu
     assert "hunter2" not in str(listed)
     with pytest.raises(BadInput, match="no dead letter has the id 99"):
         await letters.purge([junk.id, 99])
-    assert await letters.replay([packed.id]) == 1
+    assert (await letters.replay([packed.id])).count == 1
     assert [sent[1:] for sent in queue.sent] == [("checker-ams-30s", pack)]
     assert await letters.purge(None) == 1
     assert await letters.newest() == []
