@@ -50,6 +50,7 @@ class DeadLetters:
         """Takes the feed items that came by queue because the scheduler was away."""
         self.count = self._newest_at = 0
         """As `summary` last read them."""
+        self._dropped_at = 0
         self._repository = DeadLetterRepository(db)
         self._router = router
         self._fleet = fleet
@@ -82,6 +83,9 @@ class DeadLetters:
             cause = f"there are new dead letters, {self.count:,} in all"
             remedy = "see why with `farcheck dead-letters list`, then replay or purge them"
             yield Condition("dead-letters", "", self._newest_at, cause, remedy)
+        if 0 <= self._clock() - self._dropped_at < NEWS_FOR:
+            cause = "the oldest dead letters are being deleted to make room, with any rows that they hold"
+            yield Condition("dropped", "dead-letters", self._dropped_at, cause, "replay or purge the others")
 
     async def newest(self, limit: int = 100, offset: int = 0) -> list[Listing]:
         return await self._repository.newest(limit, partial(listing, self._clock()), offset)
@@ -138,7 +142,8 @@ class DeadLetters:
             else letter
             for letter in letters
         ]
-        await self._repository.add(marked, self._clock())
+        if await self._repository.add(marked, self._clock()):
+            self._dropped_at = self._clock()
         self._came_back |= dict.fromkeys(returned, True)
 
     async def purge(self, ids: Sequence[int] | None) -> int:

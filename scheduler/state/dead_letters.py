@@ -26,8 +26,8 @@ class DeadLetterRepository:
         db.migrate(PART, MIGRATIONS)
         self._db = db
 
-    async def add(self, letters: Sequence[DeadLetter], now: int) -> None:
-        """Store these, and delete the oldest beyond MAX_KEPT."""
+    async def add(self, letters: Sequence[DeadLetter], now: int) -> int:
+        """Store these, and delete the oldest beyond MAX_KEPT. Returns how many it deleted."""
         # A conflict would use up an id in PostgreSQL, and the trim goes by ids.
         insert = """INSERT INTO dead_letters (received, topic, reason, digest, data)
                     SELECT :now, :topic, :reason, :digest, :data
@@ -39,11 +39,11 @@ class DeadLetterRepository:
             digest = hashlib.sha256(topic.encode(errors="replace") + data).digest()
             return {"now": now, "topic": topic, "reason": reason, "digest": digest, "data": data}
 
-        def work(db: Connection) -> None:
+        def work(db: Connection) -> int:
             db.executemany(insert, map(row, letters))
-            db.execute(trim, (MAX_KEPT,))
+            return int(db.execute(trim, (MAX_KEPT,)).rowcount)
 
-        await self._db.write(work)
+        return await self._db.write(work)
 
     async def summary(self) -> tuple[int, int]:
         """How many there are, and when the newest came."""
