@@ -25,7 +25,7 @@ class Gap(Struct, frozen=True, rename="camel"):
     cause: str
     remedy: str
     intended: bool = False
-    """The monitors are paused, closed or in maintenance, so nothing needs mending."""
+    """It is as the monitors were set up, as when they are paused, so nothing needs mending."""
     monitors: int = 0
     examples: tuple[str, ...] = ()
 
@@ -52,9 +52,9 @@ class Outlook(NamedTuple):
     heartbeat_held: str
 
 
-_BELOW = "see what needs attention"
-_PAUSED = Gap("paused", "paused", "set `active: true` to check them", intended=True)
-_CLOSED = Gap("closed", "outside service hours", "checks resume when their hours begin", intended=True)
+_BELOW = "mend the problem that is named below"
+_PAUSED = Gap("paused", "paused", "set `active: true` to resume checks", intended=True)
+_CLOSED = Gap("closed", "outside service hours", "checks resume when the hours begin", intended=True)
 _MAINTENANCE = Gap("maintenance", "in maintenance", "checks resume when the window ends", intended=True)
 _NO_MONITORS = Gap("monitors", "there are no monitors", "add one on the dashboard or in the monitor file")
 _NO_CHANNEL = Gap(
@@ -108,7 +108,15 @@ class _GapFinder:
             self._unable.update(alerts.config.regions)
 
     def gap_of(self, monitor: Monitor) -> Gap | None:
-        return self._off_duty(monitor) or self._untold(monitor) or self._unwatched(monitor)
+        gap = self._off_duty(monitor) or self._untold(monitor) or self._unwatched(monitor)
+        return gap or self._behind_parent(monitor)
+
+    def _behind_parent(self, monitor: Monitor) -> Gap | None:
+        for id_ in monitor.depends_on:
+            parent = self._alerts.config.monitors.get(id_)
+            if parent and self._alerts.state(id_).status == "down" and not self._untold(parent):
+                return Gap("parent", f"held while {id_} is down", f"mend {id_} first", intended=True)
+        return None
 
     def _off_duty(self, monitor: Monitor) -> Gap | None:
         if not monitor.active:

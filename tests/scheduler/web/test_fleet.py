@@ -78,6 +78,14 @@ async def test_a_job_needs_no_region_and_no_channel_means_no_page(tmp_path):
         assert await answer(site) == ("no", {"channels": ["shop", "blog"]})
 
 
+async def test_a_monitor_whose_parent_is_down_would_not_page(tmp_path):
+    async with fleet_of(tmp_path, "dependsOn: [shop]") as site:
+        assert await answer(site) == ("yes", {})
+        await site.report("timed out", shop="error")
+        await hear(site, *REGIONS)
+        assert await answer(site) == ("partly", {"parent": ["blog"]})
+
+
 async def test_it_says_when_nobody_would_hear_of_farchecks_own_failure(tmp_path):
     async with fleet_of(tmp_path, text=re.sub("fleet:.*", "fleet: {notify: []}", FILE)) as site:
         assert await answer(site) == ("yes", {})
