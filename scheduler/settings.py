@@ -1,6 +1,7 @@
 """The scheduler's settings."""
 
 from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
 from common.clock import MINUTE
@@ -19,6 +20,8 @@ class SchedulerSettings:
     """Without it nobody can log in."""
     public_url: str = ""
     """Where people reach the dashboard, for the links in alerts."""
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = field(default=(), kw_only=True)
+    """Those whose X-Forwarded-For is believed."""
     tinybird: TinybirdSettings = field(default_factory=TinybirdSettings)
     raw_days: int | None = None
     """How long whole rows are kept. None for the store's default."""

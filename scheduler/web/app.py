@@ -29,6 +29,7 @@ from scheduler.web.auth.actions import Actions
 from scheduler.web.auth.audit import AuditLog
 from scheduler.web.auth.login_limit import LoginLimit
 from scheduler.web.auth.middleware import AuthMiddleware, add_headers
+from scheduler.web.auth.proxies import behind_proxies
 from scheduler.web.auth.roles import refuse_undeclared_routes, route
 from scheduler.web.auth.sessions import Sessions
 from scheduler.web.auth.tokens import Tokens
@@ -79,7 +80,14 @@ def build_app(scheduler: Scheduler) -> web.Application:
     if same_secret(settings.dashboard_token, settings.cron_secret):
         log.warning("DASHBOARD_TOKEN is the same as CRON_SECRET, so every checker is an admin; change it")
     auth = AuthMiddleware(tokens, sessions, limit, audit, settings.cron_secret)
-    app = web.Application(middlewares=[explain_refusals(renderer), auth.admit, Actions(clock).once])
+    app = web.Application(
+        middlewares=[
+            behind_proxies(settings.trusted_proxies),
+            explain_refusals(renderer),
+            auth.admit,
+            Actions(clock).once,
+        ]
+    )
     app.on_startup.append(refuse_undeclared_routes)
     app.cleanup_ctx.append(lifetime)
     app.on_response_prepare.append(add_headers)
