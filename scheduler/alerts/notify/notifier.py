@@ -179,6 +179,7 @@ class Notifier:
                 self._not_before = self._clock() + max(limits.gap, rate.wait())
                 self._retry, self._failing_since, self._rejections, self._batch_size = Retry(), 0, 0, None
             self.outbox.remove(batch.covers, sent=True, group=batch.group)
+            self._journal.note_sent(batch.covers)
             self._deliveries.sent(batch.sent)
         except DeliveryError as error:
             self._deliveries.failed(queued, str(error))
