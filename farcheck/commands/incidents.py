@@ -1,5 +1,6 @@
 """`farcheck incident`, for those who respond."""
 
+from textwrap import shorten
 from urllib.parse import quote
 
 import click
@@ -9,13 +10,18 @@ from common.errors import BadInput
 from common.model.results import Json
 from common.words import counted
 from farcheck.client import Client
+from farcheck.options import Remote
 from farcheck.options.incidents import (
     AcknowledgeOptions,
+    CorrectOptions,
+    EditIncidentOptions,
     ListIncidentsOptions,
     NoteOptions,
     OneIncident,
+    OpenIncidentOptions,
     RetractOptions,
     ShowIncidentOptions,
+    UpdateOptions,
 )
 from farcheck.output import print_json, print_table, say
 from farcheck.values import parse_time
@@ -70,6 +76,10 @@ def show_incident(options: ShowIncidentOptions) -> None:
         say(f"{iso(item['at'])}  {item['summary']}{repeats}")
         for line in item["text"].splitlines():
             say(f"{'':24}{line}")
+    if updates := incident["updates"]:
+        say()
+        rows = ((u["id"], iso(u["at"]), u["status"], shorten(u["message"], 60)) for u in updates)
+        print_table(["update", "posted", "status", "message"], rows, left=range(4))
     if problem := incident["timelineProblem"]:
         say(f"Entries may be missing, because the database is failing: {problem}", aside=True)
 
@@ -89,12 +99,59 @@ def retract(options: RetractOptions) -> None:
         _act(options, "retract", {"reason": options.reason}, "The incident of {monitorName} is retracted.")
 
 
+def open_incident(options: OpenIncidentOptions) -> None:
+    body = {name: getattr(options, name) for name in ("title", "message", "status", "impact", "monitors")}
+    _publish(options, "/incidents", body, "Opened incident {id}: {monitorName}.")
+
+
+def post_update(options: UpdateOptions) -> None:
+    body = {"status": options.status, "message": options.message}
+    incident = _publish(options, f"{_path(options)}/updates", body, "Posted the update on {monitorName}.")
+    if options.status == "resolved" and incident["endedAt"] is None:
+        say("Its checks still fail, so the incident is ongoing until they pass.", aside=True)
+
+
+def correct_update(options: CorrectOptions) -> None:
+    if options.delete == (options.status is not None or options.message is not None):
+        raise BadInput("give either --delete, or a new --status or --message")
+    path, body = _path(options), {"update": options.update}
+    if options.delete:
+        _publish(options, f"{path}/delete-update", body, "Deleted the update on {monitorName}.")
+    else:
+        changes = {**body, "status": options.status, "message": options.message}
+        _publish(options, f"{path}/correct-update", changes, "Corrected the update on {monitorName}.")
+
+
+def edit_incident(options: EditIncidentOptions) -> None:
+    if options.monitors and options.no_monitors:
+        raise BadInput("give either --monitor or --no-monitors")
+    monitors = options.monitors if options.monitors or options.no_monitors else None
+    body = {"title": options.title, "impact": options.impact, "monitors": monitors}
+    _publish(options, f"{_path(options)}/edit", body, "Edited {monitorName}.")
+
+
+def _publish(options: Remote, path: str, body: Json, done: str) -> Json:
+    incident = _post(options, path, body, done)
+    if not incident["public"]:
+        why = "it lies in maintenance" if incident["inMaintenance"] else "it has no public monitor"
+        say(
+            f"The status page does not show it: {'it is retracted' if incident['retracted'] else why}.",
+            aside=True,
+        )
+    return incident
+
+
 def _act(options: OneIncident, action: str, body: Json | None, done: str) -> None:
-    incident = Client(options).call("POST", f"{_path(options)}/{action}", body)
+    _post(options, f"{_path(options)}/{action}", body, done)
+
+
+def _post(options: Remote, path: str, body: Json | None, done: str) -> Json:
+    incident: Json = Client(options).call("POST", path, body)
     if options.as_json:
         print_json([incident])
     else:
         say(done.format_map(incident))
+    return incident
 
 
 def _path(options: OneIncident) -> str:

@@ -1,9 +1,12 @@
 """The commands for those who respond to incidents."""
 
-from click import STRING, IntRange
+from click import STRING, Choice, IntRange
 
 from farcheck.options import Remote
-from farcheck.parameters import argument, command, flag, option
+from farcheck.parameters import Parameter, argument, command, flag, option, repeatable
+
+STATUS = Choice(["investigating", "identified", "monitoring", "resolved"], case_sensitive=False)
+IMPACT = Choice(["degraded", "down"], case_sensitive=False)
 
 
 class OneIncident(Remote):
@@ -51,3 +54,45 @@ class RetractOptions(OneIncident):
 
     reason = option("--reason", STRING, "For its timeline.", "TEXT").default("")
     undo = flag("--undo", "Count it again.")
+
+
+@command("incident open", "incidents:open_incident")
+class OpenIncidentOptions(Remote):
+    """Open an incident on the status page, for a problem that no check has found. It pages nobody."""
+
+    title = Parameter[str]("--title", required=True, help="Its public heading.")
+    message = Parameter[str]("--message", required=True, help="Its first public update.")
+    status = option("--status", STATUS, "Of that update.").default("investigating")
+    impact = option("--impact", IMPACT, "How its monitors and the whole page are shown.").default("degraded")
+    monitors = repeatable("--monitor", "A monitor that it affects. Repeatable.", "ID")
+
+
+@command("incident update", "incidents:post_update")
+class UpdateOptions(OneIncident):
+    """Tell customers how things stand, on the status page and in its feed.
+
+    `resolved` ends an incident that was opened by hand. A monitor's ends when its checks pass.
+    """
+
+    status = Parameter[str]("--status", type=STATUS, required=True, help="How far you have come.")
+    message = Parameter[str]("--message", required=True, help="Plain text, which is public.")
+
+
+@command("incident correct", "incidents:correct_update")
+class CorrectOptions(OneIncident):
+    """Correct or delete a public update."""
+
+    update = option("--update", STRING, "Which one; `incident show` has their ids.", "ID").default("latest")
+    status = option("--status", STATUS, "Its new status.")
+    message = option("--message", STRING, "Its new message.", "TEXT")
+    delete = flag("--delete", "Take it off the status page and the feed.")
+
+
+@command("incident edit", "incidents:edit_incident")
+class EditIncidentOptions(OneIncident):
+    """Change the title, impact or monitors of one that was opened by hand."""
+
+    title = option("--title", STRING, "Its new heading.", "TEXT")
+    impact = option("--impact", IMPACT, "Its new impact.")
+    monitors = repeatable("--monitor", "Replaces the monitors that it affects. Repeatable.", "ID")
+    no_monitors = flag("--no-monitors", "Have it affect none.")

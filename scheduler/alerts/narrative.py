@@ -22,6 +22,9 @@ _SUMMARIES: dict[EntryKind, str] = {
     "acknowledged": "Acknowledged by {by}",
     "note": "Note from {by}",
     "update": "Public update from {by}: {detail}",
+    "corrected": "Update corrected by {by}. Before, it was {detail} and said",
+    "deleted": "Update deleted by {by}",
+    "edited": "Edited by {by}",
     "retracted": "Retracted by {by}",
     "restored": "Retraction undone by {by}",
     "checked": "A check on demand counted as a round",
@@ -72,16 +75,16 @@ def _item(entry: TimelineEntry) -> TimelineItem:
     summary = _SUMMARIES[entry.kind].format(
         what=what, subject=entry.subject, by=entry.by, detail=entry.detail
     )
-    return TimelineItem(
-        entry.at, entry.kind, summary, entry.text, entry.subject, entry.by, entry.times, entry.last_at
-    )
+    repeats = (1, None) if entry.kind == "update" else (entry.times, entry.last_at)  # A correction is none.
+    return TimelineItem(entry.at, entry.kind, summary, entry.text, entry.subject, entry.by, *repeats)
 
 
 def _beginning_and_end(incident: Incident) -> Iterator[TimelineItem]:
-    began = f"{incident.status.capitalize()} by quorum" if incident.monitor_id else "Opened by hand"
-    yield TimelineItem(
-        incident.started_at, "opened", began, "" if incident.cause_changes else incident.reason
-    )
+    if by := incident.opened_by:
+        yield TimelineItem(incident.started_at, "opened", f"Opened by {by}", by=by)
+    else:
+        cause = "" if incident.cause_changes else incident.reason
+        yield TimelineItem(incident.started_at, "opened", f"{incident.status.capitalize()} by quorum", cause)
     if incident.ended_at is not None:
         lasted = format_duration(round(incident.ended_at - incident.started_at, -3))
         ending = ENDINGS.get(incident.ending or "", "Ended")

@@ -43,6 +43,10 @@ class Incident(Struct, frozen=True, rename="camel"):
     follows: str | None = None
     followed_by: str | None = None
     cause_changes: int = 0
+    opened_by: str | None = None
+    """Who opened it, if no monitor did. Its title is then in `monitor_name`."""
+    affects: tuple[str, ...] = ()
+    """The monitors that an incident opened by hand is about."""
 
 
 class Event(Struct, frozen=True, rename="camel"):

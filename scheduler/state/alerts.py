@@ -52,6 +52,7 @@ MIGRATIONS = [
     DROP INDEX incidents_by_start;
     CREATE INDEX incidents_by_start ON incidents (started_at DESC, id, ended_at)
     """,
+    "CREATE INDEX incident_updates ON incident_entries (last_at) WHERE kind = 'update'",
 ]
 
 

@@ -39,6 +39,8 @@ class Hold(Struct, frozen=True, rename="camel", kw_only=True):
     ends_at: int
     """Brought forward when someone ends it. Equal to `starts_at` once it is cancelled."""
     reason: str
+    message: str = ""
+    """Of maintenance: what the status page says. `reason` is never public."""
     created_at: int
     created_by: str
     ended_at: int | None = None

@@ -1,14 +1,14 @@
 """What happened in each incident, and the queries behind the list of incidents and an incident's page."""
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.state.alert_types import Incident
-from scheduler.state.base import Connection, Database
+from scheduler.state.base import MAX_VALUES, Connection, Database, placeholders
 from scheduler.state.faults import decoded
 
 EntryKind = Literal[
@@ -26,6 +26,9 @@ EntryKind = Literal[
     "acknowledged",
     "note",
     "update",
+    "corrected",
+    "deleted",
+    "edited",
     "retracted",
     "restored",
 ]
@@ -63,6 +66,19 @@ class TimelineEntry(Struct, frozen=True, rename="camel", gc=False):
     times: int = 1
     last_at: int | None = None
     """When it last happened, if it happened more than once."""
+
+
+class Outline(NamedTuple):
+    """As much of an incident as it takes to choose among thousands."""
+
+    started_at: int
+    ended_at: int | None
+    monitor_id: str
+    id: str
+
+    @classmethod
+    def of(cls, incident: Incident) -> "Outline":
+        return cls(incident.started_at, incident.ended_at, incident.monitor_id, incident.id)
 
 
 class IncidentFilter(NamedTuple):
@@ -138,6 +154,39 @@ class TimelineRepository:
         sql = f"SELECT incident FROM incidents WHERE id IN ({ids}) ORDER BY started_at DESC, id"
         values += [limit, offset]
         return await self._db.read(lambda db: [_incident(blob) for (blob,) in db.execute(sql, values)])
+
+    async def outlines(self, start: int, end: int, monitor_ids: Collection[str] | None) -> list[Outline]:
+        """Read the incidents that touch a range and were not retracted. Give few monitors, or None."""
+        sql = """SELECT started_at, ended_at, monitor_id, id FROM incidents
+            WHERE retracted = 0 AND started_at < ? AND """
+        queries: list[tuple[str, list[object]]]
+        if monitor_ids is None:  # Apart, so that each reads only its own stretch of an index.
+            queries = [(f"{sql} ended_at >= ?", [end, start]), (f"{sql} ended_at IS NULL", [end])]
+        else:
+            sql += f"(ended_at >= ? OR ended_at IS NULL) AND monitor_id IN ({placeholders(monitor_ids)})"
+            queries = [(sql, [end, start, *monitor_ids])]
+        return await self._db.read(lambda db: [Outline(*row) for q in queries for row in db.execute(*q)])
+
+    async def incidents(self, ids: Sequence[str]) -> list[Incident]:
+        sql = "SELECT incident FROM incidents WHERE id IN ({})"
+        return await self._db.read(lambda db: [_incident(blob) for (blob,) in _rows(db, sql, ids)])
+
+    async def updates(self, ids: Sequence[str]) -> list[TimelineEntry]:
+        sql = """SELECT first_at, last_at, times, entry FROM incident_entries
+            WHERE incident_id IN ({}) AND kind = 'update'"""
+        return await self._db.read(lambda db: [_entry(*row) for row in _rows(db, sql, ids)])
+
+    async def lately_updated(self, limit: int) -> list[str]:
+        """Read the ids of the incidents that have the newest updates."""
+        sql = """SELECT incident_id FROM incident_entries WHERE kind = 'update'
+            GROUP BY incident_id ORDER BY max(last_at) DESC LIMIT ?"""
+        return await self._db.read(lambda db: [key for (key,) in db.execute(sql, (limit,))])
+
+
+def _rows(db: Connection, sql: str, ids: Sequence[str]) -> Iterator[Any]:
+    for at in range(0, len(ids), MAX_VALUES):
+        some = ids[at : at + MAX_VALUES]
+        yield from db.execute(sql.format(placeholders(some)), some)
 
 
 def _incident(blob: bytes) -> Incident:

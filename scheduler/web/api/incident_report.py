@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from common.clock import format_duration, iso
 from common.model.results import Row
 from scheduler.alerts.narrative import ENDINGS, TimelineItem
+from scheduler.alerts.updates import Update
 from scheduler.state.alert_types import Incident
 from scheduler.web.api.incident_evidence import Evidence
 from scheduler.web.pages import drawings, formats
@@ -23,6 +24,10 @@ class IncidentReport(Incident, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     in_maintenance: bool = False
     """It lies wholly in maintenance, so it is neither downtime nor public."""
+    public: bool = False
+    """Whether the status page shows it."""
+    updates: list[Update]
+    """What customers have been told, oldest first."""
     timeline: list[TimelineItem]
     timeline_problem: str = ""
     """Why the timeline has only what is in memory, or is not saved yet."""
@@ -50,6 +55,7 @@ def _facts(report: IncidentReport) -> Iterator[str]:
     facts = {
         "Incident": report.id,
         "Monitor": report.monitor_id,
+        "Affects": ", ".join(report.affects),
         "Target": report.target,
         "Tags": ", ".join(report.tags),
         "Cause": report.reason,

@@ -14,6 +14,7 @@ from common.model.redaction import shown_target
 from scheduler.alerts.incidents import IncidentPage
 from scheduler.alerts.narrative import narrate
 from scheduler.alerts.service import Alerts
+from scheduler.alerts.updates import standing
 from scheduler.history.base import History
 from scheduler.live_config import LiveConfig
 from scheduler.state.alert_types import Incident
@@ -21,12 +22,12 @@ from scheduler.state.timeline import IncidentFilter
 from scheduler.web.api.endpoint import ApiEndpoint, Input, found
 from scheduler.web.api.incident_evidence import gather_evidence
 from scheduler.web.api.incident_report import IncidentReport, markdown
+from scheduler.web.api.incident_updates import IncidentUpdatesApi, Text
 from scheduler.web.auth.roles import Caller
+from scheduler.web.public.incidents import public_names
 
 HISTORY_SECONDS = 5
-MAX_TEXT = 4000
 _Time = Annotated[int, Meta(ge=0, le=2**47)]
-_Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 
 
 class IncidentQuery(Struct, rename="camel"):
@@ -46,11 +47,11 @@ class IncidentQuery(Struct, rename="camel"):
 
 
 class NoteRequest(Input):
-    text: _Text
+    text: Text
 
 
 class RetractionRequest(Input):
-    reason: _Text = ""
+    reason: Text = ""
 
 
 class Listing(NamedTuple):
@@ -77,7 +78,12 @@ class IncidentsApi:
             ApiEndpoint("POST", "/api/incidents/{id}/notes", "operator", self.add_note),
             ApiEndpoint("POST", "/api/incidents/{id}/retract", "operator", self.retract_incident),
             ApiEndpoint("POST", "/api/incidents/{id}/restore", "operator", self.restore_incident),
+            *self.updates.endpoints(),
         ]
+
+    @property
+    def updates(self) -> IncidentUpdatesApi:
+        return IncidentUpdatesApi(self.config, self.alerts.incident_log, self.report, self.clock)
 
     async def list_incidents(self, query: IncidentQuery) -> list[Incident]:
         """Incidents, newest first.
@@ -135,7 +141,7 @@ class IncidentsApi:
             raise BadInput("a note needs some text")
         await self._find(id)
         return await self._answer(
-            id, caller, "note", await self.alerts.incident_log.post(id, "note", caller.name, text)
+            id, caller, "note", await self.alerts.incident_log.add_note(id, caller.name, text)
         )
 
     async def retract_incident(self, id: str, body: RetractionRequest, caller: Caller) -> Incident:
@@ -157,6 +163,8 @@ class IncidentsApi:
         entries, problem = await self.alerts.incident_log.timeline(id)
         report = IncidentReport(
             **asdict(incident),
+            public=self._is_public(incident),
+            updates=standing(entries),
             timeline=narrate(incident, entries),
             timeline_problem=problem or self.alerts.disk_problem(),
         )
@@ -185,6 +193,10 @@ class IncidentsApi:
         if changed:
             await caller.record(f"incident.{action}", f"{id}: {incident.monitor_name}")
         return incident
+
+    def _is_public(self, incident: Incident) -> bool:
+        is_shown = public_names(incident, self.config.current.monitors) is not None
+        return is_shown and not (incident.retracted or self.alerts.is_excused(incident))
 
     def _named(self, incident: Incident) -> Incident:
         monitor = self.config.current.monitors.get(incident.monitor_id)

@@ -1,136 +1,229 @@
-"""All that the public may know: the names and states of `public: true` monitors.
-
-The public pages are given these types and no others, so a template cannot leak what they lack.
-"""
+"""The status page's data. It comes from memory and the state database, never from the row store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar, cast
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from common.clock import SECOND, Clock
+from common.clock import DAY, SECOND, Clock, iso
+from common.errors import BadInput, Unavailable
+from scheduler.alerts.incident_reader import in_time
 from scheduler.alerts.service import Alerts
-from scheduler.config.model import Config
+from scheduler.config.calendars import epoch_ms
+from scheduler.config.intervals import FOREVER, Interval
+from scheduler.config.model import Config, Monitor
+from scheduler.history.availability.figures import Timeline, Times
 from scheduler.history.availability.service import Availability
+from scheduler.history.base import Window
 from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
-from scheduler.web.api.endpoint import ApiEndpoint
-from scheduler.web.status_cache import STATES, Snapshot, State, StatusCache
+from scheduler.web.api.endpoint import ApiEndpoint, found
+from scheduler.web.api.paging import page_of
+from scheduler.web.public.incidents import PublicIncidents, Run
+from scheduler.web.public.maintenance import maintenance_between
+from scheduler.web.public.model import (
+    PublicDay,
+    PublicIncident,
+    PublicMaintenance,
+    PublicMonitor,
+    PublicMonth,
+    PublicStatus,
+    Site,
+)
+from scheduler.web.public.present import Present, public_monitors
+from scheduler.web.status_cache import StatusCache
 
 T = TypeVar("T")
 
 FRESH_FOR = 5 * SECOND
 PAGE_SIZE = 200
-MAX_INCIDENTS = 50
-
-
-class PublicMonitor(Struct, gc=False):
-    name: str
-    state: State
-
-
-class PublicStatus(Struct):
-    """`state` is the worst among the monitors that are being checked, and null if there is none."""
-
-    title: str
-    state: State | None
-    page: int
-    pages: int
-    monitors: list[PublicMonitor]
-
-
-class PublicIncident(Struct):
-    id: str
-    name: str
-    state: State
-    started_at: int
-    ended_at: int | None
-    recovered: bool
+HISTORY_PAGE_SIZE = 50
+WINDOWS_SHOWN = 10
+DAYS = 90
+_RUN_ON = 7 * DAY
+"""How far past a month's end its incidents are followed from one impact to the next."""
+_PageNumber = Annotated[int, Meta(ge=1)]
 
 
 class StatusQuery(Struct):
-    page: Annotated[int, Meta(ge=1)] = 1
+    page: _PageNumber = 1
+    days: bool = False
 
 
+class MonthQuery(Struct):
+    month: str = ""
+    page: _PageNumber = 1
+
+
+@dataclass
 class StatusApi:
-    def __init__(
-        self,
-        config: LiveConfig,
-        states: StatusCache,
-        alerts: Alerts,
-        clock: Clock,
-        availability: Availability | None = None,
-        holds: Holds | None = None,
-    ) -> None:
-        self._availability = availability
-        self._holds = holds
-        self._config = config
-        self._states = states
-        self._alerts = alerts
-        self._clock = clock
-        self._cache: dict[Hashable, asyncio.Future[Any]] = {}
-        self._cached_at = 0
-        self._cached_for: Config | None = None
+    config: LiveConfig
+    states: StatusCache
+    alerts: Alerts
+    clock: Clock
+    availability: Availability
+    holds: Holds
+    _cache: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict)
+    _cached_for: tuple[Config | None, int, int] = (None, 0, 0)
 
     def endpoints(self) -> list[ApiEndpoint]:
-        return [ApiEndpoint("GET", "/api/status", "public", self.get_status)]
+        return [
+            ApiEndpoint("GET", "/api/status", "public", self.get_status),
+            ApiEndpoint("GET", "/api/status/history", "public", self.get_status_history),
+            ApiEndpoint("GET", "/api/status/incidents/{id}", "public", self.get_public_incident),
+        ]
+
+    @property
+    def site(self) -> Site:
+        config = self.config.current
+        return Site(config.status_title, config.status_logo, config.status_link)
 
     async def cached(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
-        """Return a value that is made once for all visitors. Keys must not come from a visitor.
+        """Return a value that is made once for all visitors. A visitor must not be able to invent keys.
 
-        A new monitor file empties the cache, so that a monitor made private is gone at once.
+        A new monitor file or a person's change empties the cache, so that what they took back is gone.
         """
-        now, config = self._clock(), self._config.current
-        if config is not self._cached_for or not 0 <= now - self._cached_at < FRESH_FOR:
-            self._cache, self._cached_at, self._cached_for = {}, now, config
+        now, revision = self.clock(), self.alerts.incident_log.revision
+        config, cached_revision, at = self._cached_for
+        if config is not self.config.current or cached_revision != revision or not 0 <= now - at < FRESH_FOR:
+            self._cache, self._cached_for = {}, (self.config.current, revision, now)
         if key not in self._cache:
             self._cache[key] = asyncio.ensure_future(make())
         return cast(T, await asyncio.shield(self._cache[key]))
 
     async def get_status(self, query: StatusQuery) -> PublicStatus:
-        """The names and states of public monitors, worst first. Needs no login.
+        """Public monitors, worst first, with incidents and maintenance. Needs no login.
 
-        A page past the end gives the last one.
+        `days` adds each monitor's last 90 days. A page past the end gives the last one.
         """
-        listed = await self.cached("listed", self._list)
-        pages = max(1, -(-len(listed) // PAGE_SIZE))
-        page = min(query.page, pages)
-        checked = listed and STATES.index(listed[0].state) <= STATES.index("up")
+        present = await self.present()
+        listed = page_of(present.worst_first, query.page, PAGE_SIZE)
+
+        async def with_figures() -> list[PublicMonitor]:
+            window = self.window()
+            steps = window if query.days else replace(window, step=window.end - window.start)
+            lines = await self.timelines(present, listed.items, steps)
+            dates = [iso(start)[:10] for start in window.starts] if query.days else None
+            return await asyncio.to_thread(
+                lambda: [_with_figures(present.monitors[id], lines.get(id), dates) for id in listed.items]
+            )
+
+        monitors = await self.cached(("monitors", present, listed.page, query.days), with_figures)
         return PublicStatus(
-            self._config.current.status_title,
-            listed[0].state if checked else None,
-            page,
-            pages,
-            listed[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+            *(self.site.title, present.state, listed.page, listed.pages, monitors),
+            *(present.incidents, present.recent.ongoing_count),
+            *(present.maintenance, present.maintenance_count, present.complete),
         )
 
-    async def monitor(self, id: str) -> PublicMonitor | None:
-        return (await self.cached("monitors", self._by_id)).get(id)
+    async def get_status_history(self, query: MonthQuery) -> PublicMonth:
+        """One month's public incidents and maintenance. Needs no login.
 
-    async def incidents(self) -> list[PublicIncident]:
-        return await self.cached("incidents", self._incidents)
+        `month` is such as 2031-05, and by default the present one. A page past the end gives the last one.
+        """
+        now = self.clock()
+        month, first, last = (
+            query.month or _month(now),
+            _month(now - self.availability.retention),
+            _month(now),
+        )
+        start, end = _month_range(month)
+        if not first <= month <= last:
+            raise BadInput(f"the history goes from {first} to {last}")
 
-    async def _by_id(self) -> dict[str, PublicMonitor]:
-        return await asyncio.to_thread(_public_monitors, await self._states.snapshot())
+        async def read() -> tuple[PublicIncidents, list[Run]]:
+            incidents = self._incidents()
+            runs = await incidents.between(start, end + _RUN_ON)
+            return incidents, [run for run in runs if run[0].started_at < end]
 
-    async def _list(self) -> list[PublicMonitor]:
-        return list((await self.cached("monitors", self._by_id)).values())
+        incidents, runs = await self.cached(("runs", month), read)
+        listed = page_of(runs, query.page, HISTORY_PAGE_SIZE)
 
-    async def _incidents(self) -> list[PublicIncident]:
-        public = await self.cached("monitors", self._by_id)
-        return [
-            PublicIncident(
-                i.id, public[i.monitor_id].name, i.status, i.started_at, i.ended_at, i.ending == "recovered"
+        async def make() -> PublicMonth:
+            told = await incidents.told(listed.items)
+            windows, count = await self._maintenance(start, min(end, now + 1), HISTORY_PAGE_SIZE)
+            around = (_month(start - 1) if month > first else None, _month(end) if month < last else None)
+            return PublicMonth(
+                *(month, *around, listed.page, listed.pages, told, listed.total),
+                *(windows[::-1], count, incidents.reader.complete),
             )
-            for i in await self._alerts.incidents(monitor_ids=public, limit=MAX_INCIDENTS)
-        ]
+
+        return await self.cached(("month", incidents, listed.page), make)
+
+    async def get_public_incident(self, id: str) -> PublicIncident:
+        """One public incident with its updates. Needs no login."""
+        present = await self.present()
+        if recent := next((each for each in present.recent.incidents if each.id == id), None):
+            return recent
+        incidents = self._incidents()
+        incident = await incidents.one(id) if id.isprintable() else None
+        if incident is None and not incidents.reader.complete:
+            raise Unavailable("past incidents cannot be read at the moment")
+        return found(incident, "incident")
+
+    async def present(self) -> Present:
+        return await self.cached("present", self._present)
+
+    def window(self) -> Window:
+        return Window.last(DAYS * DAY, self.clock(), DAY)
+
+    async def timelines(self, present: Present, ids: Sequence[str], window: Window) -> dict[str, Timeline]:
+        """Empty while the database is away."""
+        try:
+            return await in_time(self.availability.timelines(ids, window)) if present.complete else {}
+        except Unavailable:
+            return {}
+
+    async def _present(self) -> Present:
+        snapshot = await self.states.snapshot()
+        public = _public(snapshot.index.config)
+        incidents = PublicIncidents(self.alerts.incident_log.reader(), public, snapshot.at)
+        recent = await incidents.recent()
+        monitors = await asyncio.to_thread(public_monitors, snapshot, incidents.reader.open, recent.by_hand)
+        maintenance = await self._maintenance(snapshot.at, FOREVER, WINDOWS_SHOWN)
+        return Present(public, monitors, recent, *maintenance, incidents.reader.complete)
+
+    def _incidents(self) -> PublicIncidents:
+        return PublicIncidents(self.alerts.incident_log.reader(), _public(self.config.current), self.clock())
+
+    async def _maintenance(self, start: int, end: int, limit: int) -> tuple[list[PublicMaintenance], int]:
+        monitors = (monitor for monitor in self.config.current.monitors.values() if monitor.public)
+        holds = self.holds.of_kind("maintenance")
+        return await asyncio.to_thread(maintenance_between, monitors, holds, start, end, self.clock(), limit)
 
 
-def _public_monitors(snapshot: Snapshot) -> dict[str, PublicMonitor]:
-    return {
-        monitor.id: PublicMonitor(monitor.name, state)
-        for state, entries in snapshot.by_state.items()
-        for monitor, _ in entries
-        if monitor.public
-    }
+def _public(config: Config) -> dict[str, Monitor]:
+    return {id: monitor for id, monitor in config.monitors.items() if monitor.public}
+
+
+def _with_figures(monitor: PublicMonitor, line: Timeline | None, dates: list[str] | None) -> PublicMonitor:
+    if line is None:
+        return monitor
+    return replace(
+        monitor,
+        availability_percent=line.total.availability_percent,
+        coverage_percent=line.total.coverage_percent,
+        days=[*map(_day, dates, line.bars)] if dates else None,
+    )
+
+
+def _day(date: str, times: Times) -> PublicDay:
+    return PublicDay(date, times.availability_percent, times.coverage_percent, -(-times.down // SECOND))
+
+
+def _month(at: int) -> str:
+    return iso(at)[:7]
+
+
+def _month_range(month: str) -> Interval:
+    try:
+        first = datetime.fromisoformat(f"{month}-01").replace(tzinfo=UTC)
+        following = first.replace(first.year + first.month // 12, first.month % 12 + 1)
+        if first.isoformat()[:7] != month:
+            raise ValueError(month)
+    except ValueError:
+        raise BadInput("write a month such as 2031-05") from None
+    return epoch_ms(first), epoch_ms(following)

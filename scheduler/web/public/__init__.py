@@ -1,0 +1,1 @@
+"""Works out what the status page, its feed and its JSON show."""
