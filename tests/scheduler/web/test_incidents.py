@@ -169,7 +169,7 @@ async def test_a_passing_check_now_ends_the_incident(site):
     site.clock.now += 5000
     async with running(scheduler.on_demand.run()):
         check = (await site.api.post("/checks", json={"monitorId": "shop"})).json()
-        await eventually(lambda: scheduler.on_demand._sent)
+        await eventually(lambda: scheduler.on_demand._rounds._awaited)
     rows = [row_of(Verdict("shop", region, check["at"], "success", check["at"])) for region in REGIONS]
     await scheduler.feed.absorb([OnDemandResult(check["id"], row.region, row) for row in rows])
     incident = (await site.api.get(path)).json()
