@@ -23,6 +23,7 @@ from scheduler.web.api.endpoint import ApiEndpoint, Input, found
 from scheduler.web.api.incident_evidence import gather_evidence
 from scheduler.web.api.incident_report import IncidentReport, markdown
 from scheduler.web.api.incident_updates import IncidentUpdatesApi, Text
+from scheduler.web.api.paging import PagedList
 from scheduler.web.auth.roles import Caller
 from scheduler.web.public.incidents import public_names
 
@@ -85,13 +86,14 @@ class IncidentsApi:
     def updates(self) -> IncidentUpdatesApi:
         return IncidentUpdatesApi(self.config, self.alerts.incident_log, self.report, self.clock)
 
-    async def list_incidents(self, query: IncidentQuery) -> list[Incident]:
+    async def list_incidents(self, query: IncidentQuery) -> PagedList[Incident]:
         """Incidents, newest first.
 
         `from` and `to` choose those that were open at any time from the first up to the second.
-        `before` is compared with `startedAt`. A page past the end is empty.
+        `before` is compared with `startedAt`. A page past the end gives the last one.
         """
-        return (await self._page(query, query.page)).incidents
+        listed, page, pages = await self.listing(query)
+        return PagedList(listed.incidents, listed.total, page, pages)
 
     async def listing(self, query: IncidentQuery) -> Listing:
         """Return a page with its place in the whole list. One past the end gives the last."""

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from common.clock import DAY, SECOND, Clock, iso
@@ -22,7 +22,7 @@ from scheduler.history.base import Window
 from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
 from scheduler.web.api.endpoint import ApiEndpoint, found
-from scheduler.web.api.paging import page_of
+from scheduler.web.api.paging import PageNumber, page_of
 from scheduler.web.public.incidents import PublicIncidents, Run
 from scheduler.web.public.maintenance import maintenance_between
 from scheduler.web.public.model import (
@@ -46,17 +46,16 @@ WINDOWS_SHOWN = 10
 DAYS = 90
 _RUN_ON = 7 * DAY
 """How far past a month's end its incidents are followed from one impact to the next."""
-_PageNumber = Annotated[int, Meta(ge=1)]
 
 
 class StatusQuery(Struct):
-    page: _PageNumber = 1
+    page: PageNumber = 1
     days: bool = False
 
 
 class MonthQuery(Struct):
     month: str = ""
-    page: _PageNumber = 1
+    page: PageNumber = 1
 
 
 @dataclass
@@ -114,9 +113,16 @@ class StatusApi:
 
         monitors = await self.cached(("monitors", present, listed.page, query.days), with_figures)
         return PublicStatus(
-            *(self.site.title, present.state, listed.page, listed.pages, monitors),
-            *(present.incidents, present.recent.ongoing_count),
-            *(present.maintenance, present.maintenance_count, present.complete),
+            title=self.site.title,
+            state=present.state,
+            page=listed.page,
+            pages=listed.pages,
+            monitors=monitors,
+            incidents=present.incidents,
+            ongoing_count=present.recent.ongoing_count,
+            maintenance=present.maintenance,
+            maintenance_count=present.maintenance_count,
+            complete=present.complete,
         )
 
     async def get_status_history(self, query: MonthQuery) -> PublicMonth:

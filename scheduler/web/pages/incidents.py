@@ -23,6 +23,7 @@ from scheduler.web.api.incident_updates import (
     UpdateRequest,
 )
 from scheduler.web.api.incidents import IncidentQuery, IncidentsApi, NoteRequest, RetractionRequest
+from scheduler.web.auth.actions import say
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.errors import describe
@@ -33,6 +34,12 @@ MAX_LINES = 8
 """With more regions than this, the chart shows their overall percentiles."""
 MAX_CHOICES = 60
 """With more public monitors than this, a form takes ids and has no box to tick for each."""
+_DONE = {
+    "updates": "The update was posted.",
+    "correct-update": "The update was corrected.",
+    "delete-update": "The update was deleted.",
+    "edit": "The incident was saved.",
+}
 
 T = TypeVar("T", bound=Struct)
 _Fields = dict[str, str | list[str]]
@@ -55,7 +62,7 @@ class IncidentPages:
             route("POST", "/incidents/{id}/restore", "operator", self._restore),
             *(
                 route("POST", f"/incidents/{{id}}/{action}", "operator", self._tell_customers)
-                for action in ("updates", "correct-update", "delete-update", "edit")
+                for action in _DONE
             ),
         ]
 
@@ -77,6 +84,7 @@ class IncidentPages:
             incident = await self.api.updates.open_incident(body, request[CALLER])
         except (BadInput, Unavailable) as error:
             return await self._new(request, *describe(error)[:2], fields)
+        say(request, "The incident was opened.")
         return see_other(f"/incidents/{incident.id}")
 
     async def _tell_customers(self, request: web.Request) -> web.Response:
@@ -93,6 +101,7 @@ class IncidentPages:
                 await api.edit_incident(id, _body(fields, EditRequest), caller)
         except (BadInput, Unavailable) as error:
             return await self._show(request, *describe(error)[:2], {**fields, "action": action})
+        say(request, _DONE[action])
         return _back(request, "#updates")
 
     def _form_values(self) -> dict[str, object]:

@@ -18,6 +18,7 @@ MAX_CHANGES = 20
 """Of one monitor that goes back and forth between degraded and down, the last so many are told."""
 _LOOK_BACK = (DAY, 10 * DAY, 100 * DAY, FOREVER)
 _AROUND = 31 * DAY
+_STOPPED = {"closed": "is outside its service hours", "maintenance": "is in maintenance"}
 _UNRESOLVED = ("investigating", "identified", "monitoring")
 
 Run = list[Outline]
@@ -153,7 +154,5 @@ def _changes(name: str, parts: list[Incident], ended_at: int | None) -> Iterator
     if ending == "recovered":
         yield PublicUpdate(id, "recovered", f"{name} has recovered", ended_at, True)
     else:
-        news = {"closed": "is outside its service hours", "maintenance": "is in maintenance"}.get(
-            ending or ""
-        )
-        yield PublicUpdate(id, "ended", f"{name} {news or f'is no longer reported {before}'}", ended_at, True)
+        news = _STOPPED.get(ending or "", f"is no longer reported {before}")
+        yield PublicUpdate(id, "ended", f"{name} {news}", ended_at, True)

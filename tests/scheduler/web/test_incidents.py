@@ -135,7 +135,8 @@ async def test_the_list_is_paged_counted_and_filtered_by_time(site):
     assert await minutes(**{"from": 5}) == [10, 8, 6]
     assert await minutes(**{"from": 2, "to": 6}) == [4, 2]
     assert await minutes(**{"from": 99}) == [10]
-    assert [await minutes(limit=2, page=page) for page in (2, 3, 4)] == [[6, 4], [2], []]
+    assert [await minutes(limit=2, page=page) for page in (2, 3, 4)] == [[6, 4], [2], [2]]
+    assert (await site.api.get("/incidents?limit=2")).headers["x-total-count"] == "5"
     for query in ("from=yesterday", "from=5&to=5", "page=0"):
         assert (await site.api.get(f"/incidents?{query}")).status_code == 400
     await site.log_in()

@@ -21,13 +21,9 @@ async def everything_public(site):
 
 async def test_the_public_sees_names_and_states(site):
     await site.report("a reason", shop="error", **{ODD_ID: "success"})
-    assert (await site.visitor.get("/api/status")).json() == {
-        "title": "Shop & status",
-        "state": "down",
-        "page": 1,
-        "pages": 1,
-        "monitors": [{"name": "Shop", "state": "down"}, {"name": MARKUP, "state": "up"}],
-    }
+    status = (await site.visitor.get("/api/status")).json()
+    assert [status[key] for key in ("title", "state", "page", "pages")] == ["Shop & status", "down", 1, 1]
+    assert [(m["name"], m["state"]) for m in status["monitors"]] == [("Shop", "down"), (MARKUP, "up")]
     for id, title in [("shop", "Shop: down"), (ODD_ID, f"{MARKUP}: up")]:
         badge = await site.visitor.get(f"/status/badges/{quote(id, safe='')}.svg")
         assert ElementTree.fromstring(badge.content).findtext("{*}title") == title
@@ -63,10 +59,8 @@ async def test_a_monitor_made_private_is_gone_at_once_with_its_incidents(site, t
 
 
 async def test_visitors_share_one_answer_for_five_seconds(site, monkeypatch):
-    asked, incidents = [], site.scheduler.alerts.incidents
-    monkeypatch.setattr(
-        site.scheduler.alerts, "incidents", lambda **how: asked.append(how) or incidents(**how)
-    )
+    asked, incidents = [], site.scheduler.alerts.incident_log.reader
+    monkeypatch.setattr(site.scheduler.alerts.incident_log, "reader", lambda: asked.append(1) or incidents())
     pages = await asyncio.gather(*(site.visitor.get(f"/status?page={n}&x={n}") for n in range(1, 30)))
     assert len({page.text for page in pages}) == len(asked) == 1
     site.clock.now += 5 * SECOND
