@@ -26,14 +26,14 @@ def policy_source(url: str) -> str:
 
 def _link(text: str) -> str:
     if "@" in urlsplit(url := values.web_url(text)).netloc:
-        raise ValueError("is shown to the public, so it must not hold a user or a password")
+        raise values.BadValue("is shown to the public, so it must not hold a user or a password")
     return url
 
 
 def _logo(text: str) -> str:
     parts = urlsplit(url := _link(text))
     if not _PLAIN_HOST.fullmatch(parts.netloc):
-        raise ValueError("its host must be an IPv4 address, or a name of ASCII letters, digits and hyphens")
+        raise values.BadValue("its host must be an IPv4 address, or a name of ASCII letters, digits and hyphens")
     if not parts.path.rpartition("/")[2].strip("."):
-        raise ValueError("must be the URL of an image file, such as https://shop.example/logo.svg")
+        raise values.BadValue("must be the URL of an image file, such as https://shop.example/logo.svg")
     return url

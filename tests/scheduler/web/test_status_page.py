@@ -161,7 +161,11 @@ async def test_posted_text_stays_text_and_nothing_private_shows(site):
     await post(site, f"/incidents/{id}/ack")
     await post(site, "/silences", all=True, reason="inner reason", **{"for": "1h"})
     await post(
-        site, "/maintenance", tags=["inner-tag"], reason="inner", **{"for": "1h", "from": "tomorrow 2am"}
+        site,
+        "/maintenance",
+        tags=["inner-tag"],
+        reason="inner",
+        **{"for": "1h", "from": site.clock.now + DAY},
     )
     await post(site, "/incidents", title=MARKUP, message="a\0\x1b\uffffb", monitors=["payroll", "api"])
     site.clock.now += SECOND
@@ -278,11 +282,12 @@ async def test_maintenance_is_announced_opens_no_incident_and_ends_on_up(site, t
     window = f"{{from: {later:%Y-%m-%d} 01:00, to: {later:%Y-%m-%d} 02:00}}"
     calendar = f"calendars: {{inner: {{timezone: UTC, maintenance: [{window}]}}}}"
     await use(site, tmp_path, MONITORS.replace("name: API,", "name: API, maintenance: [inner],") + calendar)
+    await site.report(**ALL_UP)
     await post(
         site, "/maintenance", monitors=["shop"], reason="inner", message="New disks.", **{"for": "20m"}
     )
     cancelled = await post(
-        site, "/maintenance", all=True, reason="r", **{"for": "1h", "from": "tomorrow 9am"}
+        site, "/maintenance", all=True, reason="r", **{"for": "1h", "from": site.clock.now + DAY}
     )
     await post(site, f"/maintenance/{cancelled['id']}/cancel")
     for minute in range(20):

@@ -50,7 +50,7 @@ async def test_page_acknowledge_tell_customers_recover_and_report(page, tmp_path
             shop.answer = lambda _: response(503, "disk full")
             await scheduler.ticker.run_all_now()
             await eventually(lambda: events, 60)
-            link = events[0]["url"].replace(PUBLIC_URL, url)
+            link = events[0]["incidentUrl"].replace(PUBLIC_URL, url)
             await respond(page, link)
             await read_as_a_customer(page, url)
 
