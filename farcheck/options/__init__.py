@@ -16,6 +16,7 @@ DURATION = Parsed("duration", parse_duration)
 URL = Parsed("url", values.url)
 URLS = Parsed("urls", values.urls)
 SECRET = Parsed("secret", values.secret)
+NETWORKS = Parsed("networks", values.networks)
 PATH = Parsed("path", Path)
 TRANSPORT = Choice(REMOTE)
 LOG_FORMAT = Choice(["text", "json"])
@@ -79,6 +80,7 @@ class Storage(Access):
 
 class Scheduling(Server, Storage, Links, Window):
     retention_days = setting(IntRange(1, 3650), "How long whole rows are kept.")
+    trusted_proxies = setting(NETWORKS, "Addresses or CIDRs whose X-Forwarded-For is believed.")
 
 
 class Probing(Options):

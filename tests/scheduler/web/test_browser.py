@@ -78,6 +78,7 @@ async def test_log_in_check_from_three_regions_and_log_out(page, fleet, tmp_path
     ).monitors.values()
     assert (monitor.spec.request.url, monitor.regions) == (fleet.target.url("/new"), REGIONS)
 
+    await page.get_by_role("banner").get_by_text("More").click()
     await page.get_by_role("button", name="Log out").click()
     await page.goto(fleet.url)
     await expect(page.get_by_role("heading", name="Log in")).to_be_visible()
