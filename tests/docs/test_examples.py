@@ -72,7 +72,9 @@ def test_a_monitor_file(tmp_path, text):
     authority = trustme.CA()
     for key, name in re.findall(r"(ca|clientCert|clientKey): *([\w/-]+\.(?:pem|crt|key))", text):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (authority.private_key_pem if key == "clientKey" else authority.cert_pem).write_to_path(tmp_path / name)
+        (authority.private_key_pem if key == "clientKey" else authority.cert_pem).write_to_path(
+            tmp_path / name
+        )
     (tmp_path / "shown.yaml").write_text(text, encoding="utf-8")
     shown = yaml.safe_load(text).keys() & SECTIONS
     if shown and "monitors" not in shown:

@@ -21,9 +21,9 @@ from common.settings import ProbeSettings
 from common.transports import TRANSPORTS
 from farcheck.cli import main
 from scheduler import conditions
-from scheduler.alerts.model import Event
 from scheduler.config.channels import Channel
 from scheduler.config.json_schema import monitor_file_schema
+from scheduler.state.alert_types import Event
 from tests.support.dashboard import MONITORS, open_site
 from tests.support.manual import names, pairs, rows, spans
 
@@ -78,7 +78,9 @@ def test_a_list_of_names(page, title, section, actual):
 
 def test_the_keys_of_each_kind_of_request():
     requests = {kind: struct for kind, struct in KINDS.items() if struct.file_key == "request"}
-    assert pairs("monitors.md", "Kind") == {(kind, key) for kind in requests for key in keys_of(requests[kind])}
+    assert pairs("monitors.md", "Kind") == {
+        (kind, key) for kind in requests for key in keys_of(requests[kind])
+    }
 
 
 def test_the_keys_of_each_scheme_of_authentication():
@@ -118,7 +120,9 @@ async def test_the_routes_and_their_roles(tmp_path):
     async with open_site(tmp_path, MONITORS) as site:
         paths = (await site.api.get("/openapi.json")).json()["paths"]
     actual = {
-        f"{method.upper()} {path}": route["security"][0]["dashboardToken"][0] if route["security"] else "public"
+        f"{method.upper()} {path}": route["security"][0]["dashboardToken"][0]
+        if route["security"]
+        else "public"
         for path, routes in paths.items()
         for method, route in routes.items()
     }
@@ -131,7 +135,9 @@ def assert_metrics(families, *prefixes):
         for metric in names("prometheus.md", f"After `{prefix}`"):
             name, *labels = re.findall(r"\w+", metric)
             documented[prefix + name] = set(labels)
-    actual = {f.name + "_total" * (f.type == "counter"): f for f in families if f.name.startswith("farcheck_")}
+    actual = {
+        f.name + "_total" * (f.type == "counter"): f for f in families if f.name.startswith("farcheck_")
+    }
     assert set(documented) == set(actual)
     for name, family in actual.items():
         for sample in family.samples:
