@@ -6,6 +6,7 @@ from typing import get_args
 import click
 import msgspec
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from checker.api.metrics import checker_metrics
@@ -146,7 +147,7 @@ def assert_metrics(families, *prefixes):
 
 async def test_the_metrics_of_the_scheduler(tmp_path):
     async with open_site(tmp_path, MONITORS) as site:
-        await site.report(**dict.fromkeys(site.scheduler.config.current.monitors, "success"))
+        await site.report(**dict.fromkeys(yaml.safe_load(MONITORS)["monitors"], "success"))
         text = (await site.api.get(f"{site.url}/metrics")).text
     assert_metrics(text_string_to_metric_families(text), "farcheck_", "farcheck_monitor_")
 
