@@ -1,9 +1,11 @@
 """A whole fleet in one process. The checkers still write to the scheduler over HTTP, as deployed ones do."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from msgspec import structs
 
@@ -26,6 +28,22 @@ from scheduler.web.app import build_app
 
 LOCAL = "local"
 SHUTDOWN_TIMEOUT = 8 * SECOND
+_SECRET_BYTES = 16
+
+
+def lasting_secret(folder: Path) -> str:
+    """Return the CRON_SECRET of the fleet that uses this folder, which is made at its first start.
+
+    It keys the digests of requests, so with a new one every monitor would count as edited.
+    """
+    path, made = folder / "secret", secrets.token_bytes(_SECRET_BYTES)
+    with suppress(OSError):  # What is wrong with the folder is reported when the databases are opened.
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        path.touch(0o600)
+        if len(kept := path.read_bytes()) == _SECRET_BYTES:
+            return kept.hex()
+        path.write_bytes(made)
+    return made.hex()
 
 
 def localised(config: Config, *, simulate: bool) -> Config:
