@@ -23,6 +23,7 @@ class AlertView(Struct, frozen=True):
     readings: Readings | None = None
     warning: str = ""
     """The open warning. It may quote the target."""
+    acknowledged_by: str | None = None
 
     @property
     def regions(self) -> dict[str, Reading]:
@@ -38,7 +39,15 @@ def view(state: MonitorState, reports: Reports, clock: Clock) -> AlertView:
         reason = problem or _why_unknown(state, reports, clock())
     warning = record.warning.reason if record.warning else ""
     return AlertView(
-        state.status, state.since, reason, incident_id, record.held_by, problem, reports.readings, warning
+        state.status,
+        state.since,
+        reason,
+        incident_id,
+        record.held_by,
+        problem,
+        reports.readings,
+        warning,
+        incident.acknowledged_by if incident else None,
     )
 
 

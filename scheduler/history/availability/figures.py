@@ -43,12 +43,15 @@ class Times(Struct, gc=False):
     def poorly_covered(self) -> bool:
         return self.observed * 100 < self.owed * ENOUGH_COVERAGE
 
+    def budget(self, slo: float) -> int:
+        """The downtime that the SLO allows in the observed time."""
+        return (100 - Fraction(str(slo))) * self.observed // 100
+
     def budget_left_seconds(self, slo: float | None) -> int | None:
-        """The downtime that the SLO allows in the observed time, less the downtime. Negative if missed."""
+        """The budget less the downtime. Negative if the SLO is missed."""
         if slo is None or not self.observed:
             return None
-        allowed = (100 - Fraction(str(slo))) * self.observed / 100
-        return (allowed - self.down) // SECOND
+        return (self.budget(slo) - self.down) // SECOND
 
     def figures(self, slo: float | None = None) -> "Figures":
         return Figures(

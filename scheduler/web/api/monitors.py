@@ -71,6 +71,9 @@ class MonitorView(Struct, rename="camel", kw_only=True):
     reason: str
     problem: str
     warning: str
+    incident_id: str | None
+    """Its open incident."""
+    acknowledged_by: str | None
     held_by: str | None
     silence: Hold | None
     """The active one that ends last."""
@@ -224,6 +227,8 @@ class MonitorsApi:
             reason=now.reason if checked else "",
             problem=now.problem,
             warning=now.warning,
+            incident_id=now.incident_id,
+            acknowledged_by=now.acknowledged_by,
             held_by=now.held_by,
             silence=self.holds.covering("silence", monitor),
             maintenance=self.holds.covering("maintenance", monitor),

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from common.errors import BadInput
 from scheduler.web.api.endpoint import convert, read_query
 from scheduler.web.api.holds import HoldQuery, HoldsApi, MaintenanceRequest
+from scheduler.web.auth.actions import say
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.pages.login import see_other
@@ -73,6 +74,8 @@ class HoldPages:
             made = await add(_request(fields), request[CALLER])
         except BadInput as error:
             return await self._page(request, fields, str(error))
+        if not fields.get("back"):
+            say(request, "")  # The page confirms it, with the times that were understood.
         return _back(fields.get("back", ""), f"/silences?made={made.id}")
 
     async def _end(self, request: web.Request) -> web.Response:

@@ -55,7 +55,10 @@ class ReportPages:
         query.month = month_named(query.month, zone, self.clock())
         start, end = month_range(query.month, zone)
         chosen = ReportQuery(by=query.by, tag=query.tag, monitor=query.monitor)
-        groups = page_of(self.api.groups(chosen, start, end), query.page, LINES_A_PAGE)
+        found, monitors = self.api.groups(chosen, start, end), self.config.current.monitors
+        if query.by == "monitor":
+            found.sort(key=lambda group: monitors.get(group.name, group).name.casefold())
+        groups = page_of(found, query.page, LINES_A_PAGE)
         return await self.renderer.page(
             request,
             "report.html",
@@ -68,7 +71,7 @@ class ReportPages:
             zones=await asyncio.to_thread(_zones),
             listing=groups,
             lines=list(zip(groups.items, await self.api.times(groups.items, start, end), strict=True)),
-            monitors=self.config.current.monitors,
+            monitors=monitors,
             partial=self.api.availability.catching_up,
         )
 

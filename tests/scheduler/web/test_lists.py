@@ -78,3 +78,13 @@ async def test_a_failure_in_maintenance_opens_no_incident_and_costs_no_availabil
     shop = (await site.api.get("/monitors/shop")).json()
     assert (shop["state"], shop["availabilityPercent"]) == ("maintenance", 100)
     assert (await site.api.get("/incidents")).json() == []
+
+
+async def test_a_monitor_names_its_open_incident_and_who_acknowledged_it(site):
+    await site.report("broken", shop="error")
+    incident_id = (await site.api.get("/monitors/shop")).json()["incidentId"]
+    await site.log_in()
+    assert "Acknowledged" not in await text(site, "/")
+    (await site.api.post(f"/incidents/{incident_id}/ack")).raise_for_status()
+    assert (await site.api.get("/monitors/shop")).json()["acknowledgedBy"] == "DASHBOARD_TOKEN"
+    assert "Acknowledged" in await text(site, "/")
