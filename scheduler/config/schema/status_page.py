@@ -33,7 +33,9 @@ def _link(text: str) -> str:
 def _logo(text: str) -> str:
     parts = urlsplit(url := _link(text))
     if not _PLAIN_HOST.fullmatch(parts.netloc):
-        raise values.BadValue("its host must be an IPv4 address, or a name of ASCII letters, digits and hyphens")
+        raise values.BadValue(
+            "its host must be an IPv4 address, or a name of ASCII letters, digits and hyphens"
+        )
     if not parts.path.rpartition("/")[2].strip("."):
         raise values.BadValue("must be the URL of an image file, such as https://shop.example/logo.svg")
     return url
