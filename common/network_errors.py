@@ -13,6 +13,8 @@ def describe(error: BaseException) -> str:
     while cause:
         if isinstance(cause, TimeoutError | httpx.TimeoutException):
             return "no answer in time"
+        if isinstance(cause, httpx.UnsupportedProtocol):
+            return "the URL's protocol is not http or https"
         if isinstance(cause, ssl.SSLCertVerificationError):
             return "the server's certificate is not trusted, has expired or is for another name"
         if isinstance(cause, ssl.SSLError):

@@ -38,8 +38,10 @@ async def fleet_of(folder, blog="", text=FILE, live=REGIONS, hook="http://127.0.
         yield site
 
 
-async def hear(site, *regions, checker="one"):
-    beats = [Heartbeat(checker, r, site.clock.now, {"local": ""}, SinkHealth(), 0, 0, 0) for r in regions]
+async def hear(site, *regions, checker="one", **more):
+    beats = [
+        Heartbeat(checker, r, site.clock.now, {"local": ""}, SinkHealth(), 0, 0, 0, **more) for r in regions
+    ]
     await site.scheduler.feed.absorb(beats)
 
 
@@ -123,7 +125,8 @@ async def test_a_failing_channel_has_a_cause_a_start_a_retry_and_a_step_on_the_p
     with HttpTarget(response(404)) as hook:
         async with fleet_of(tmp_path, "notify: [ops, mail]", hook=hook.url()) as site:
             await site.report("timed out", shop="error")
-            await hear(site, *REGIONS)
+            await hear(site, "ams", "iad")
+            await hear(site, "syd", unstamped=True)
             await site.scheduler.alerts.notifiers["ops"].deliver()
             assert await answer(site) == ("partly", {"channel": ["shop"]})
             top = (await text_of(site, "/fleet")).partition("Healthy regions")[0]
@@ -134,6 +137,7 @@ async def test_a_failing_channel_has_a_cause_a_start_a_retry_and_a_step_on_the_p
         "You would be paged for 1 of 2 monitors.\n  1 monitor (shop): alerts go only"
     )
     assert re.search(r"since \S+; next try at \S+; its URL is wrong", status.stdout)
+    assert re.findall(r"(\w+) has no kernel timestamps", status.stdout) == ["syd"]
 
 
 async def test_checks_are_overdue_at_once_in_a_dead_region_and_after_their_time_limit_in_a_live_one(tmp_path):
