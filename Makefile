@@ -1,13 +1,19 @@
 # `make run` and `make test` set up all that they need in .venv.
 PYTHON ?= python3
-MONITORS ?= examples/farcheck.yaml
+PORT ?= 8080
+# The example watches farcheck's own port. `make run MONITORS=` starts with no file.
+MONITORS ?= $(if $(filter 8080,$(PORT)),examples/farcheck.yaml,build/example-$(PORT).yaml)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: run test lint timelines bench constraints
 
-run: .venv/run-ready
-	$(BIN)/farcheck up "$(MONITORS)"
+run: .venv/run-ready $(filter build/example-%,$(MONITORS))
+	PORT=$(PORT) $(BIN)/farcheck up $(if $(MONITORS),"$(MONITORS)")
+
+build/example-%.yaml: examples/farcheck.yaml
+	@mkdir -p build
+	sed 's/8080/$*/g' $< > $@
 
 test: lint
 	$(BIN)/pytest --numprocesses 4 --dist worksteal

@@ -32,7 +32,8 @@ def _print_phases(row: Row) -> None:
     phases = {label: us for name, label in _PHASES.items() if (us := getattr(row, f"{name}_us")) is not None}
     total, before = sum(phases.values()), 0
     for label, us in phases.items():
-        click.echo(f"  {label:<12}{milliseconds(us):>10}  {_bar(before, us, total)}")
+        note = "  (not in the latency above)" if label == "transfer" else ""
+        click.echo(f"  {label:<12}{milliseconds(us):>10}  {_bar(before, us, total)}{note}")
         before += us
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -34,6 +34,9 @@ KEPT_CHANGES = 100
 """Of one version. The answer to the change itself has them all."""
 RETRY_SECONDS = 2
 _NOTHING = AppliedSet()
+
+Edited = tuple[SetContent, Mapping[str, str]]
+"""A set's new content, and the place of each name in it, for errors."""
 
 
 class SetOutcome(Struct, rename="camel"):
@@ -96,11 +99,47 @@ class AppliedSets:
             new = await asyncio.to_thread(read_set, content, self._config.sets.get(name, _NOTHING))
             return await self._change(name, "apply", new, self._newest(name) or None, by, dry_run, places)
 
-    async def undo(self, name: str, by: str, *, dry_run: bool) -> SetOutcome:
-        """Return to the version before. Each further undo goes one version further back."""
+    async def edit(
+        self, name: str, change: Callable[[AppliedSet], Awaitable[Edited]], by: str, *, dry_run: bool = False
+    ) -> SetOutcome:
+        """Apply what `change` makes of a set as it is now. No other change can come in between."""
+        async with self._config.changing:
+            await self._prepare(name)
+            if name in self.unreadable:
+                raise BadInput(f"the set {name} cannot be read; undo its last change, or remove it")
+            old = self._config.sets.get(name, _NOTHING)
+            content, places = await change(old)
+            new = await asyncio.to_thread(read_set, content, old)
+            return await self._change(name, "apply", new, self._newest(name) or None, by, dry_run, places)
+
+    def current(self, name: str) -> AppliedSet:
+        """Empty if there is no such set."""
+        return self._config.sets.get(name, _NOTHING)
+
+    async def settled(self, name: str) -> tuple[int, AppliedSet]:
+        """A set's newest version and its content, once no change is under way. Raises Unavailable."""
+        async with self._config.changing:
+            await self._load()
+            return self._newest(name), self.current(name)
+
+    async def as_of(self, name: str, version: int) -> AppliedSet | None:
+        """A version of a set, if it is still kept."""
+        versions = self._versions.get(name, [])
+        if not any(each.version == version and not each.removed for each in versions):
+            return None
+        is_newest = version == versions[0].version
+        return self._config.sets.get(name) if is_newest else await self._read(name, version)
+
+    async def undo(self, name: str, by: str, *, dry_run: bool, version: int | None = None) -> SetOutcome:
+        """Return to the version before. Each further undo goes one version further back.
+
+        With `version`, only if that is still the newest.
+        """
         async with self._config.changing:
             await self._prepare(name)
             versions = self._versions_of(name)
+            if version not in (None, versions[0].version):
+                raise BadInput(f"nothing was undone: {versions[0].by} has changed the set {name} since")
             target = next((each for each in versions if each.version == versions[0].undo_to), None)
             if target is None:
                 raise BadInput(f"the set {name} has no earlier version to return to")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Coroutine
+from itertools import count
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -21,6 +22,9 @@ from scheduler.config.schema.adhoc import spec_from_target
 if TYPE_CHECKING:
     from farcheck.client import Client
 
+PAGE_SIZE = 1000
+SHORT_TIMEOUT = 100
+
 
 def check(options: CheckOptions) -> int | Coroutine[Any, Any, int]:
     if sum(map(bool, (options.target, options.list_booked, options.cancel, options.show))) != 1:
@@ -31,7 +35,7 @@ def check(options: CheckOptions) -> int | Coroutine[Any, Any, int]:
 
     client = Client(options)
     if options.list_booked:
-        _list(client.call("GET", "/checks", state="booked"), options)
+        _list(_booked(client), options)
     elif options.cancel:
         client.call("DELETE", f"/checks/{quote(options.cancel, safe='')}")
         say(f"Cancelled {options.cancel}.", aside=options.as_json)
@@ -44,10 +48,23 @@ def check(options: CheckOptions) -> int | Coroutine[Any, Any, int]:
     return 0
 
 
+def _booked(client: "Client") -> list[Json]:
+    checks: dict[str, Json] = {}
+    for page in count(1):
+        known = len(checks)
+        found = client.call("GET", "/checks", state="booked", limit=PAGE_SIZE, page=page)
+        checks |= {check["id"]: check for check in found}
+        if len(found) < PAGE_SIZE or len(checks) == known:  # A page past the end repeats the last.
+            break
+    return list(checks.values())
+
+
 def _spec(options: CheckOptions) -> Spec:
     headers = [header.partition(":") for header in options.headers]
     if not all(colon for _, colon, _ in headers):
         raise BadInput("write a header like this: -H 'Name: value'")
+    if options.timeout and options.timeout < SHORT_TIMEOUT:
+        say(f"The timeout is {options.timeout} ms. For seconds, write {options.timeout}s.", aside=True)
     status = {"kind": "statusCode", "compare": "eq", "target": options.status}
     return spec_from_target(
         options.target,
@@ -58,6 +75,7 @@ def _spec(options: CheckOptions) -> Spec:
         follow_redirects=not options.no_redirects,
         verify=not options.insecure,
         ip_version=options.ip_version,
+        proxy=options.proxy,
         assertions=[status] if options.status else [],
     )
 

@@ -30,7 +30,7 @@ SUMMARY_SECONDS = 10
 
 
 async def up(options: UpOptions) -> None:
-    as_written = load_monitors(options.file, as_set=False)
+    as_written = load_monitors(options.file, as_set=False) if options.file else Config({})
     adapt = partial(localised, simulate=options.simulate_regions)
 
     def localise(files: Config) -> Config:
@@ -63,8 +63,11 @@ async def up(options: UpOptions) -> None:
         link = url if options.dashboard_token else f"{url}/login?token={quote(token)}"
         _introduce(config, options, url, link)
         process.freeze_heap()
-        edits = follow_edits(options.file, as_written, lambda new: live.replace(localise(new)), live.reject)
-        async with running(edits):
+        edits = [
+            follow_edits(path, as_written, lambda new: live.replace(localise(new)), live.reject)
+            for path in filter(None, [options.file])
+        ]
+        async with running(*edits):
             await stop.wait()
         say("Stopping: finishing the checks that have started.", aside=True)
     await output.finish()
@@ -76,7 +79,9 @@ def _introduce(config: Config, options: UpOptions, url: str, link: str) -> None:
     checked = sum(monitor.is_checked for monitor in config.monitors.values())
     jobs = sum(monitor.active for monitor in config.monitors.values()) - checked
     where = f"simulated regions {', '.join(config.regions)}" if options.simulate_regions else "region local"
-    if checked or not jobs:
+    if not config.monitors:
+        say("There are no monitors yet: add the first in the dashboard.", aside=True)
+    elif checked or not jobs:
         active = counted(checked, "monitor")
         say(f"Checking {active} from this machine, as {where}: each once now, then on schedule.", aside=True)
     if jobs:

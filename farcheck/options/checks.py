@@ -33,6 +33,7 @@ class CheckOptions(Probing, Remote):
     timeout = option("--timeout", DURATION, "[default: 45s]")
     no_redirects = flag("--no-redirects", "Do not follow redirects.")
     insecure = flag("--insecure -k", "Do not verify the certificate.")
+    proxy = option("--proxy", STRING, "Connect through this HTTP or SOCKS5 proxy.", "URL").default("")
     ip_version = option("--ip-version", Choice([4, 6]), "Use only IPv4 or only IPv6.")
 
 

@@ -16,7 +16,6 @@ from farcheck.options import (
     SECRET,
     URL,
     URLS,
-    File,
     MaxActive,
     Output,
     Probing,
@@ -37,9 +36,13 @@ from farcheck.parameters import (
 
 
 @command("up", "up:up")
-class UpOptions(File, Scheduling, MaxActive, Probing, Output):
-    """Monitor from this machine, with a dashboard."""
+class UpOptions(Scheduling, MaxActive, Probing, Output):
+    """Monitor from this machine, with a dashboard.
 
+    Without FILE, add monitors in the dashboard.
+    """
+
+    file = Parameter[Path | None](kind=click.Argument, type=PATH, required=False)
     simulate_regions = flag("--simulate-regions", "Run a checker here for each region the file names.")
     log_format = setting(LOG_FORMAT, "Of logs.").default("text")
 

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from ipaddress import IPv6Address
 from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec import structs
 
 from common.errors import BadInput
 from common.model.spec import KINDS, Spec
 from common.model.spec.keys import keys_of
 from scheduler.config.model import Monitor
 from scheduler.config.problems import either
-from scheduler.config.schema.export import ADHOC_ID
+from scheduler.config.schema.export import ADHOC_ID, export_check
+from scheduler.config.schema.kept import KeptSecrets, Secrets
 from scheduler.config.schema.monitors import MonitorReader
 from scheduler.config.yaml.section import Context, Section
 from scheduler.config.yaml.tree import Map, from_data
@@ -28,10 +32,11 @@ def _bad_target(problem: str) -> BadInput:
     return BadInput(f"the target {problem}; write it like {either(address_examples())}")
 
 
-def monitor_from_mapping(id: str, mapping: Mapping[str, Any]) -> Monitor:
+def monitor_from_mapping(id: str, mapping: Mapping[str, Any], secrets: Secrets | None = None) -> Monitor:
     """A monitor given with the file's keys. Raises InvalidConfig.
 
     Whoever sends one must not get at this machine, so no variable is expanded and no file is read.
+    The exception is `secrets`, those of an earlier check, which the mapping may name as its export did.
     """
     context, node = Context(), from_data(mapping)
     if not isinstance(node, Map):
@@ -41,9 +46,18 @@ def monitor_from_mapping(id: str, mapping: Mapping[str, Any]) -> Monitor:
         identifier(id)
     except BadValue as refusal:
         raise BadInput(f"the monitor's id {refusal}") from None
+    kept = KeptSecrets(secrets or {})
+    if secrets is not None:
+        kept.check_places(section)
+        context.report.raise_any()
+        context.env = kept.env
     monitor = MonitorReader((), {}, ()).read(id, section, {})
     context.report.raise_any()
     assert monitor is not None
+    if secrets:
+        monitor = replace(monitor, spec=structs.replace(monitor.spec, secrets=()))
+        kept.check_still_hidden(export_check(monitor.spec, ()).secrets)
+        context.report.raise_any()
     return monitor
 
 
@@ -58,13 +72,11 @@ def spec_from_target(
     follow_redirects: bool = True,
     verify: bool = True,
     ip_version: int | None = None,
+    proxy: str = "",
     assertions: Sequence[Mapping[str, Any]] = (),
 ) -> Spec:
     """One attempt at a URL, a name or `host:port`. Raises BadInput."""
-    try:
-        kind, request = _request(_with_scheme(target.strip()))
-    except ValueError:
-        raise _bad_target("has a malformed address or port") from None
+    kind, request = read_address(target)
     keys = keys_of(KINDS[kind])
     repeated: dict[str, list[str]] = {}
     for name, value in headers:
@@ -77,8 +89,11 @@ def spec_from_target(
         raise BadInput(f"a method, headers, a body and redirects belong to HTTP, and this target is {kind}")
     if body and "method" in keys:
         options.setdefault("method", "POST")
-    if ip_version:
-        options["ipVersion"] = ip_version
+    for name, given_value in (("ipVersion", ip_version), ("proxy", proxy)):
+        if given_value and name not in keys:
+            raise BadInput(f"a {kind} check takes no {name}")
+        if given_value:
+            options[name] = given_value
     # Without a URL, a `tls` mapping would also turn TLS on.
     if not verify and "tls" in keys and ("url" in request or "tls" in request):
         options["tls"] = {"verify": False}
@@ -86,9 +101,22 @@ def spec_from_target(
     return monitor_from_mapping(id, monitor | {"assertions": [*assertions]}).spec
 
 
-def _with_scheme(target: str) -> str:
+def read_address(target: str, scheme: str = "") -> tuple[str, dict[str, Any]]:
+    """The kind of a target, and the keys of its request. `scheme` is for one with none. Raises BadInput."""
+    target = target.strip()
+    known = "|".join(re.escape(each) for struct in KINDS.values() for each in struct.schemes)
+    # `tcp:5432` is a host and a port, but nobody who writes `http:/shop` means a host named http.
+    if slip := re.match(rf"(?i)({known})(:(?!//|\d+(/|$))|;?//)", target):
+        raise BadInput(f"the target's scheme must be followed by ://, as in {slip[1].lower()}://host")
+    try:
+        return _request(_with_scheme(target, scheme))
+    except ValueError:
+        raise _bad_target("has a malformed address or port") from None
+
+
+def _with_scheme(target: str, usual: str) -> str:
     scheme, rest = (
-        match.groups() if (match := re.match(r"(?s)([a-zA-Z][\w+.-]*)://(.*)", target)) else ("", target)
+        match.groups() if (match := re.match(r"(?s)([a-zA-Z][\w+.-]*)://(.*)", target)) else (usual, target)
     )
     with suppress(ValueError):
         rest = f"[{IPv6Address(rest)}]"

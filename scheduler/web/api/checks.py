@@ -3,9 +3,10 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
 
+import yaml
 from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -15,10 +16,16 @@ from common.errors import BadInput
 from common.model.spec import MAX_ASSERTIONS, IpVersion, Spec
 from common.model.spec.kinds.heartbeat import HeartbeatRequest
 from scheduler.config.schema.adhoc import spec_from_target
+from scheduler.config.schema.export import export_check
+from scheduler.config.schema.kept import Secrets
 from scheduler.live_config import LiveConfig
 from scheduler.planning.on_demand import OnDemandCheck, OnDemandChecks
 from scheduler.web.api.endpoint import Input, found
+from scheduler.web.api.paging import PagedList, PageNumber, read_page
 from scheduler.web.auth.roles import Caller
+
+KEPT_CHECKS = 200
+"""Of how many checks the secrets stay in memory, for a repeat or a save. They are never stored for that."""
 
 
 class CheckRequest(Input):
@@ -36,18 +43,31 @@ class CheckRequest(Input):
     follow_redirects: bool = True
     verify: bool = True
     ip_version: IpVersion | None = None
+    proxy: str = ""
     assertions: Annotated[tuple[dict[str, Any], ...], Meta(max_length=MAX_ASSERTIONS)] = ()
 
 
 class CheckQuery(Struct):
     state: Literal["booked", "recent"] = "recent"
     limit: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    page: PageNumber = 1
+
+
+class AskedCheck(NamedTuple):
+    """What a check asked for, in the keys of a monitor file."""
+
+    id: str
+    keys: dict[str, Any]
+    secrets: Secrets
+    """Empty if they are forgotten, or belong to a monitor or to someone else."""
 
 
 @dataclass
 class ChecksApi:
     config: LiveConfig
     on_demand: OnDemandChecks
+    _secrets: dict[str, tuple[str, Secrets]] = field(default_factory=dict, repr=False)
+    """By check, oldest first, with who gave them."""
 
     async def create_check(self, body: CheckRequest, caller: Caller) -> OnDemandCheck:
         """Ask regions for one check, now or at the time `at`.
@@ -70,16 +90,33 @@ class ChecksApi:
         if isinstance(spec.request, HeartbeatRequest):
             raise BadInput("a heartbeat monitor cannot be checked: its job calls farcheck, as its page shows")
         check = await self.on_demand.create(spec, usual if body.regions is None else body.regions, body.at)
+        if body.monitor_id is None:
+            await self._keep_secrets(check.id, spec, caller)
         what = f"monitor {body.monitor_id}" if body.monitor_id else _without_path(check.target)
         when = f" at {iso(check.at)}" if body.at else ""
         regions = ", ".join(result.region for result in check.results)
         await caller.record("check.book" if when else "check.run", f"{check.id}: {what}{when} from {regions}")
         return check
 
-    async def list_checks(self, query: CheckQuery) -> list[OnDemandCheck]:
+    async def _keep_secrets(self, id: str, spec: Spec, caller: Caller) -> None:
+        if secrets := (await asyncio.to_thread(export_check, spec, (), id)).secrets:
+            self._secrets[id] = caller.name, secrets
+            if len(self._secrets) > KEPT_CHECKS:
+                del self._secrets[next(iter(self._secrets))]
+
+    async def asked(self, check: OnDemandCheck, caller: Caller) -> AskedCheck:
+        """For a repeat or a save. Only an admin, or whoever gave its secrets, may use them again."""
+        [(id, keys)] = (await asyncio.to_thread(yaml.load, check.yaml, yaml.CSafeLoader))["monitors"].items()
+        owner, secrets = self._secrets.get(check.id, ("", {}))
+        return AskedCheck(id, keys, secrets if owner == caller.name or caller.may("admin") else {})
+
+    async def list_checks(self, query: CheckQuery) -> PagedList[OnDemandCheck]:
         """Booked checks, soonest first, or recent ones, newest first."""
-        listing = self.on_demand.booked if query.state == "booked" else self.on_demand.recent
-        return await (listing(query.limit) if query.limit else listing())
+        booked = query.state == "booked"
+        read, usual = (self.on_demand.booked, 1000) if booked else (self.on_demand.recent, 20)
+        return await read_page(
+            read, await self.on_demand.count(booked=booked), query.page, query.limit or usual
+        )
 
     async def get_check(self, id: str) -> OnDemandCheck:
         """A check, with the results that have come so far."""
@@ -112,5 +149,6 @@ def _spec_for(target: str, asked: CheckRequest) -> Spec:
         follow_redirects=asked.follow_redirects,
         verify=asked.verify,
         ip_version=asked.ip_version,
+        proxy=asked.proxy,
         assertions=asked.assertions,
     )

@@ -13,8 +13,8 @@ from scheduler.state.sets import SetVersion
 from scheduler.web.api.endpoint import ApiEndpoint, Input, found
 from scheduler.web.auth.roles import Caller
 
-RESERVED = "dashboard"
-"""Kept for monitors that are made in the dashboard."""
+DASHBOARD = "dashboard"
+"""The set of the monitors and channels that are made in the dashboard."""
 
 
 class SetUpload(Input):
@@ -26,6 +26,10 @@ class SetUpload(Input):
 
 class ChangeQuery(Struct, rename="camel"):
     dry_run: bool = False
+
+
+class UndoQuery(ChangeQuery):
+    version: int | None = None
 
 
 class SetView(Struct):
@@ -69,16 +73,18 @@ class SetsApi:
 
         `farcheck apply` makes the body from monitor files. It is stored and in force when this answers.
         """
-        if id == RESERVED:
-            raise BadInput(f"the name {RESERVED} is reserved; choose another")
+        if id == DASHBOARD:
+            raise BadInput(f"the name {DASHBOARD} is reserved; choose another")
         outcome = await self.sets.apply(id, body.content, body.places, caller.name, dry_run=query.dry_run)
         return await _recorded(caller, "set.apply", outcome)
 
-    async def undo_set(self, id: str, query: ChangeQuery, caller: Caller) -> SetOutcome:
-        """Return a set to the version before. Each further undo goes one further back."""
-        return await _recorded(
-            caller, "set.undo", await self.sets.undo(id, caller.name, dry_run=query.dry_run)
-        )
+    async def undo_set(self, id: str, query: UndoQuery, caller: Caller) -> SetOutcome:
+        """Return a set to the version before. Each further undo goes one further back.
+
+        With `version`, only if that is still the newest.
+        """
+        outcome = await self.sets.undo(id, caller.name, dry_run=query.dry_run, version=query.version)
+        return await _recorded(caller, "set.undo", outcome)
 
     async def remove_set(self, id: str, query: ChangeQuery, caller: Caller) -> SetOutcome:
         """Remove a set's monitors, channels and calendars. An undo brings them back."""

@@ -1,27 +1,70 @@
 """The form that asks for a check, and the page of its results."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from aiohttp import web
+from msgspec import Struct
 
-from common.errors import BadInput
+from common.model.spec import KINDS
 from scheduler.config.calendars import epoch_ms
 from scheduler.config.schema.adhoc import address_examples
+from scheduler.config.schema.kept import Secrets
 from scheduler.fleet.checkers import Fleet
 from scheduler.web.api.checks import CheckQuery, CheckRequest, ChecksApi
-from scheduler.web.api.endpoint import convert
+from scheduler.web.api.endpoint import found, read_query
+from scheduler.web.api.paging import PageNumber
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.errors import REFUSALS, describe
+from scheduler.web.pages.check_form import CheckForm, kind_labels, typed_for_check
+from scheduler.web.pages.fields import Field, Values, change_rows
 from scheduler.web.pages.login import see_other
 from scheduler.web.pages.rendering import Renderer
 from scheduler.web.status_cache import StatusCache
 
 SUGGESTIONS = 100
 LISTED = 20
+
+
+class FormQuery(Struct):
+    target: str = ""
+    monitor: str = ""
+    like: str = ""
+    """An earlier check, whose request fills the form."""
+    page: PageNumber = 1
+    booked: PageNumber = 1
+
+
+class Filled:
+    """The whole form, as it was filled in."""
+
+    def __init__(self, request: web.Request, values: Values, regions: list[str]) -> None:
+        self.of_monitor = "monitor" in request.query
+        self.check = CheckForm(values)
+        self.monitor = Field("monitor", "Monitor", "line", values.get("monitor", ""))
+        self.regions = Field("region", "Regions", "group", value=regions)
+        self.at = Field("at", "Run later, at", "line", values.get("at", ""))
+
+    def time(self) -> int | None:
+        if not self.at.typed:
+            return None
+        try:
+            zone = ZoneInfo(self.check.values.get("zone", "UTC"))
+            return epoch_ms(datetime.fromisoformat(self.at.typed).replace(tzinfo=zone))
+        except (ValueError, LookupError, OSError):
+            self.at.refuse("the time to run at, or its time zone, cannot be read")
+            return None
+
+    def refuse(self, message: str) -> None:
+        """Show a refusal of the API by the field that it is about."""
+        about = {"region": self.regions, "booked for": self.at}
+        about |= {"monitor": self.monitor} if self.of_monitor else {}
+        field = next((field for word, field in about.items() if word in message), None)
+        (field or self.check).problems.append(message)
 
 
 @dataclass
@@ -40,88 +83,70 @@ class CheckPages:
         ]
 
     async def _show(self, request: web.Request) -> web.Response:
-        config = (await self.cache.snapshot()).index.config
-        monitor = config.monitors.get(request.query.get("monitor", ""))
-        if monitor and monitor.is_job:
-            return see_other(f"/monitors/{quote(monitor.id, safe='')}#calls")
-        fields = {name: request.query.get(name, "") for name in ("target", "monitor")}
-        return await self._form(request, fields, [*(monitor.regions if monitor else self.fleet.regions)])
+        query = read_query(request, FormQuery)
+        values, regions = {"target": query.target, "monitor": query.monitor}, self.fleet.regions
+        if query.monitor:
+            monitor = found(self.api.config.current.monitors.get(query.monitor), "monitor")
+            if monitor.is_job:
+                return see_other(f"/monitors/{quote(monitor.id, safe='')}#calls")
+            regions = [*monitor.regions]
+        elif query.like:
+            check = await self.api.get_check(query.like)
+            values = typed_for_check((await self.api.asked(check, request[CALLER])).keys) | {"like": check.id}
+            regions = [result.region for result in check.results]
+        return await self._form(request, Filled(request, values, regions))
 
     async def _submit(self, request: web.Request) -> web.Response:
+        """Run the check, unless the button that was pressed only changes which fields the form has."""
         form = await read_form(request)
-        fields, regions = {name: values[0] for name, values in form.items()}, form.get("region", [])
+        values, regions = {name: given[0] for name, given in form.items()}, form.get("region", [])
+        if values.keys() & {"add", "remove", "become", "redraw"}:
+            values = change_rows(values, values.get("add", ""), values.get("remove", ""))
+            values["kind"] = values.get("become", values.get("kind", ""))
+            return await self._form(request, Filled(request, values, regions))
+        filled, status = Filled(request, values, regions), 400
         try:
-            check = await self.api.create_check(_request(fields, regions), request[CALLER])
+            if asked := await self._asked(request, filled):
+                check = await self.api.create_check(asked, request[CALLER])
+                return see_other(f"/checks/{check.id}")
         except REFUSALS as error:
             status, problem, _ = describe(error)
-            return await self._form(request, fields, regions, status, problem)
-        return see_other(f"/checks/{check.id}")
+            filled.refuse(problem)
+        return await self._form(request, filled, status)
 
-    async def _form(
-        self,
-        request: web.Request,
-        fields: dict[str, str],
-        chosen: list[str],
-        status: int = 200,
-        problem: str = "",
-    ) -> web.Response:
-        entries = (await self.cache.snapshot()).index.entries
+    async def _asked(self, request: web.Request, filled: Filled) -> CheckRequest | None:
+        asked = CheckRequest(regions=tuple(filled.regions.value), at=filled.time())
+        if filled.of_monitor:
+            asked.monitor_id = filled.monitor.typed
+        else:
+            secrets: Secrets | None = None
+            if like := filled.check.values.get("like"):
+                secrets = (await self.api.asked(await self.api.get_check(like), request[CALLER])).secrets
+            asked.spec = await asyncio.to_thread(filled.check.spec, secrets)
+        return None if filled.check.refused or filled.at.problems else asked
+
+    async def _form(self, request: web.Request, filled: Filled, status: int = 200) -> web.Response:
+        query = read_query(request, FormQuery)
+        entries = (await self.cache.snapshot()).index.entries if filled.of_monitor else []
         return await self.renderer.page(
             request,
             "check.html",
             status,
-            of_monitor="monitor" in request.query,
+            form=filled,
+            refused=status >= 400,
+            kinds=[(kind, label, KINDS[kind].schemes) for kind, label in kind_labels().items()],
             examples=address_examples()[1:],
-            fields=fields,
-            chosen=chosen,
-            problem=problem,
             regions=self.fleet.regions,
             suggestions=[entry.monitor for entry in entries[:SUGGESTIONS] if not entry.monitor.is_job],
-            booked=await self.api.list_checks(CheckQuery("booked", LISTED)),
-            recent=await self.api.list_checks(CheckQuery("recent", LISTED)),
+            booked=await self.api.list_checks(CheckQuery("booked", LISTED, query.booked)),
+            recent=await self.api.list_checks(CheckQuery("recent", LISTED, query.page)),
         )
 
     async def _results(self, request: web.Request) -> web.Response:
         check = await self.api.get_check(request.match_info["id"])
-        return await self.renderer.page(request, "results.html", check=check)
+        monitor = self.api.config.current.monitors.get((await self.api.asked(check, request[CALLER])).id)
+        return await self.renderer.page(request, "results.html", check=check, monitor=monitor)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         await self.api.cancel_check(request.match_info["id"], request[CALLER])
         return see_other("/check")
-
-
-def _request(fields: dict[str, str], regions: list[str]) -> CheckRequest:
-    asked: dict[str, object] = {"regions": regions, "at": _time(fields)}
-    if "monitor" in fields:
-        asked["monitorId"] = fields["monitor"]
-    else:
-        status = fields.get("status")
-        asked |= {name: fields[name] for name in ("method", "timeout", "ipVersion") if name in fields}
-        asked |= {
-            "target": fields.get("target", ""),
-            "headers": _headers(fields.get("headers", "")),
-            # A browser sends every line break as CRLF, whatever was typed.
-            "body": fields.get("body", "").replace("\r\n", "\n"),
-            "followRedirects": "noRedirects" not in fields,
-            "verify": "insecure" not in fields,
-            "assertions": [{"kind": "statusCode", "compare": "eq", "target": status}] if status else [],
-        }
-    return convert(asked, CheckRequest, "form")
-
-
-def _headers(text: str) -> list[tuple[str, str]]:
-    lines = [line.partition(":") for line in text.splitlines() if line.strip()]
-    if not all(colon for _, colon, _ in lines):
-        raise BadInput("write one header a line, like this: Accept: application/json")
-    return [(name.strip(), value.strip()) for name, _, value in lines]
-
-
-def _time(fields: dict[str, str]) -> int | None:
-    if "at" not in fields:
-        return None
-    try:
-        return epoch_ms(
-            datetime.fromisoformat(fields["at"]).replace(tzinfo=ZoneInfo(fields.get("zone", "UTC")))
-        )
-    except (ValueError, LookupError, OSError):
-        raise BadInput("the time to run at, or its time zone, cannot be read") from None

@@ -28,6 +28,8 @@ from scheduler.config.schema.export import monitor_yaml
             DnsRequest("a.example", "127.0.0.1:5353", ("MX", "TXT")),
         ),
         ("dns://ns.example/192.0.2.1?type=ptr", DnsRequest("192.0.2.1", "ns.example", ("PTR",))),
+        ("dns://a.example?resolver=ns.example:53&type=A", DnsRequest("a.example", "ns.example:53", ("A",))),
+        ("tcp:5432", TcpRequest("tcp", 5432)),
         ("icmp://::1", IcmpRequest("::1")),
     ],
 )
@@ -47,6 +49,10 @@ def test_a_target_and_its_way_back_to_a_file(read, target, expected):
         ("a.example:99999", {}, "malformed address or port"),
         ("http://[::1", {}, "malformed address or port"),
         ("dns://a.example?type=MZ", {}, "is not a record type"),
+        ("dns://a.example?server=ns.example", {}, "only a type and a resolver"),
+        ("dns://ns.example/a.example?resolver=other.example", {}, "one resolver"),
+        *((slip, {}, "must be followed by ://") for slip in ("http:/a.example", "HTTPS:a.example", "wss//a")),
+        ("icmp://a.example", {"proxy": "http://p.example"}, "takes no proxy"),
         ("a.example:22", {"method": "POST"}, "belong to HTTP"),
         ("a.example", {"timeout": "1h"}, "timeout: '1h' is not from 1ms to 5m"),
     ],
@@ -63,6 +69,7 @@ def test_options():
         "https://a.example", "POST", headers, "x", ip_version=6, tls=Tls(False)
     )
     assert spec.timeout == 900
+    assert spec_from_target("a.example:22", proxy="http://p.example").request.proxy == "http://p.example"
 
 
 def test_a_mapping_reaches_no_variable_or_file(write, monkeypatch):

@@ -107,7 +107,7 @@ def test_an_export_hides_every_text_that_is_not_marked_and_loads_back(read):
         "labels": {"team": "${LABELS}"},
         "proxy": "socks5://${URL_CREDENTIALS}@proxy.example:1080",
         "auth": {"kind": "password", "user": "probe", "password": "${PASSWORD}"},
-        "wait": 2000,
+        "wait": "2s",
     }
     env = {"API_KEY": "hunter1", "FRAME": "aHVudGVyMg==", "SCOPES": "hunter3", "LABELS": "hunter4"}
     again = read(copied, **env, URL_CREDENTIALS="me:hunter5", PASSWORD="hunter6").monitors["a"].spec

@@ -100,4 +100,4 @@ def test_exported_steps_load_again_and_show_no_secret(read):
 
 def test_a_username_without_a_password_is_exported_as_a_secret(read):
     config = read("monitors: {m: {request: {url: 'http://a.test/', auth: {kind: basic, username: key_123}}}}")
-    assert "username: '${API_KEY}'" in monitor_yaml(config.monitors["m"].spec, [])
+    assert "username: ${API_KEY}" in monitor_yaml(config.monitors["m"].spec, [])

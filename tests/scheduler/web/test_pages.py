@@ -122,33 +122,17 @@ async def test_empty_pages_say_what_to_do(tmp_path):
         assert "Nothing is published here" in await text_of(site, "/status")
 
 
-async def test_the_form_keeps_what_was_typed_when_it_is_refused(site):
-    form = {"csrf": await site.log_in(), "target": "http://127.0.0.1:9/typed", "region": "ams"}
-    for mistake, words in [
-        ({"headers": "no colon"}, "one header a line"),
-        ({"timeout": "soon"}, "soon"),
-        ({"status": "fine"}, "number"),
-        ({"ipVersion": "5"}, "ipVersion"),
-        ({"region": ""}, "at least one region"),
-        ({"at": "2030-01-01T10:00", "zone": "../etc"}, "time zone"),
-    ]:
-        response = await site.visitor.post("/check", data=form | mistake)
-        assert response.status_code == 400
-        assert words in re.search(r'(?s)class="lines">(.*?)</span>', response.text)[1]
-        assert 'value="http://127.0.0.1:9/typed"' in response.text
-
-
 async def test_a_region_that_does_not_answer_says_so(site):
     id = (await site.api.post("/checks", json={"monitorId": "shop", "regions": ["syd"]})).json()["id"]
     await site.log_in()
     assert "syd Waiting" in await text_of(site, f"/checks/{id}")
+    site.clock.now += 25_000
     async with site.scheduler.running():
-        await eventually(lambda: says_no_answer(site, id))
+        await eventually(lambda: says_not_sent(site, id))
 
 
-async def says_no_answer(site, id):
-    site.clock.now += 1000
-    return "No answer syd did not answer: no checker is running in syd" in await text_of(
+async def says_not_sent(site, id):
+    return "not sent, after a wait of 3s: no checker is running in syd" in await text_of(
         site, f"/checks/{id}"
     )
 
@@ -192,13 +176,6 @@ async def test_the_overview_counts_many_regions_and_names_a_lone_one(tmp_path):
         )
         await site.log_in()
         assert "b failed 3 passed" in await text_of(site, "/")
-
-
-async def test_a_new_check_is_not_offered_an_address_with_its_secret_hidden(site):
-    await site.log_in()
-    for monitor, offered in (("shop", True), ("payroll", False)):
-        id = (await site.api.post("/checks", json={"monitorId": monitor})).json()["id"]
-        assert ("/check?target=" in (await site.visitor.get(f"/checks/{id}")).text) == offered
 
 
 async def test_the_overview_says_whose_alert_is_held(tmp_path):

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 from urllib.parse import parse_qs, urlsplit
 
+from common.errors import BadInput
 from common.hosts import ascii_host, parse_server
 from common.model.spec.keys import Host, Mark
 from common.model.spec.parts import record_type
@@ -30,9 +31,16 @@ class DnsRequest(MonitorRequest, frozen=True, tag="dns"):
 
     @classmethod
     def from_address(cls, address: str) -> dict[str, Any] | None:
-        """Reads `dns://name` and `dns://resolver/name`, each with an optional `?type=A,MX`."""
+        """Reads `dns://name` and `dns://resolver/name`, with an optional `?type=A,MX&resolver=host`."""
         parts = urlsplit(address)
-        types = [name for value in parse_qs(parts.query).get("type", []) for name in value.split(",")]
-        if name := parts.path.strip("/"):
-            return {"host": name, "resolver": parts.netloc, "records": types}
-        return {"host": parts.hostname, "records": types} if parts.port is None else None
+        query = parse_qs(parts.query.replace(";", "&"), keep_blank_values=True)
+        if query.keys() - {"type", "resolver"} or parts.fragment or "@" in parts.netloc:
+            raise BadInput("a dns target takes only a type and a resolver: dns://name?type=MX&resolver=host")
+        name = parts.path.strip("/")
+        resolvers = query.get("resolver", []) + [parts.netloc] * bool(name)
+        if resolvers[1:] or "" in resolvers:
+            raise BadInput("a dns target takes one resolver, as in dns://name?resolver=host")
+        if not name and parts.port is not None:
+            return None
+        types = [each for value in query.get("type", []) for each in value.split(",")]
+        return {"host": name or parts.hostname, "resolver": "".join(resolvers), "records": types}
