@@ -46,7 +46,7 @@ def monitor_file_schema() -> Schema:
             "channels": mapping_of(reference("channel")),
             "calendars": mapping_of(reference("calendar")),
             "fleet": mapping({"notify": _NAMES, "heartbeat": TEXT}),
-            "statusPage": mapping({"title": TEXT}),
+            "statusPage": mapping({"title": TEXT, "logo": TEXT, "link": TEXT}),
         }
     )["properties"]
     return {

@@ -1,4 +1,4 @@
-statusPage: {title: Shop status}
+statusPage: {title: Shop status, logo: "https://shop.example/logo.svg", link: "https://shop.example/"}
 fleet: {notify: [chat], heartbeat: "https://beat.example/ping"}
 defaults:
   frequency: 1m

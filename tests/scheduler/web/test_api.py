@@ -182,6 +182,11 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
         "/api/incidents/{id}/notes": {"text": "looking"},
         "/api/incidents/{id}/retract": {"reason": "a drill"},
         "/api/incidents/{id}/restore": None,
+        "/api/incidents": {"title": "Slow mail", "message": "Looking."},
+        "/api/incidents/{id}/edit": {"title": "Late mail"},
+        "/api/incidents/{id}/updates": {"status": "identified", "message": "A full queue."},
+        "/api/incidents/{id}/correct-update": {"message": "A long queue."},
+        "/api/incidents/{id}/delete-update": {"update": "latest"},
         "/api/silences": {"all": True, "for": "30m", "reason": "a deploy"},
         "/api/silences/{id}/end": None,
         "/api/maintenance": {"tags": ["finance"], "for": "30m", "reason": "an upgrade"},
@@ -194,7 +199,8 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
     await site.visitor.get(f"/heartbeat/{'t' * 16}")
     assert first.is_success, first.text
     ids, called = {"monitors": "shop", "sets": "team"}, set()
-    ids["incidents"] = site.scheduler.alerts.state("shop").incident_id
+    ids["incidents"] = ids["status"] = site.scheduler.alerts.state("shop").incident_id
+    ids["edit"] = (await site.api.post("/incidents", json=bodies["/api/incidents"])).json()["id"]
 
     def check(value, part):
         schema = part["content"]["application/json"]["schema"]
@@ -206,6 +212,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
             if method == "delete" or path.endswith(("/events", "/markdown")):
                 continue
             kind, body = path.split("/")[2], None if method == "get" else bodies.get(path, {"all": True})
+            kind = "edit" if path.endswith("/edit") else kind
             url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else ids.get(kind))
             answer = (await site.api.request(method, f"{url}?from=0&to={2**42}", json=body)).json()
             check(answer, operation["responses"]["200"])
