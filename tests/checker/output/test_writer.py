@@ -124,7 +124,7 @@ async def test_the_request_is_what_the_events_api_expects():
         (httpx.Response(429, headers={"Retry-After": "soon"}), TryLater, "rate limited"),
         (httpx.Response(502), TryLater, "502"),
         (httpx.ReadTimeout("slow"), TryLater, "cannot reach sink.test"),
-        (ssl.SSLError("bad record mac"), TryLater, "cannot reach sink.test: SSLError"),
+        (ssl.SSLError("bad record mac"), TryLater, "cannot reach sink.test: the TLS handshake failed"),
         (httpx.Response(429, headers={"Retry-After": "9" * 5000}), TryLater, "rate limited"),
         (httpx.Response(200, text='{"x":' + "[" * 100_000), TryLater, "not as the Events API does"),
         (httpx.Response(400), Rejected, "400"),

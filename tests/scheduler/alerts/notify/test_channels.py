@@ -146,8 +146,8 @@ async def test_a_test_page_resolves_itself(respx_mock):
             False,
         ),
         (httpx.Response(502), "the service answered 502 Bad Gateway", False),
-        (httpx.ReadError(HOOK), "the connection failed (ReadError)", False),
-        (RuntimeError(HOOK), "the message could not be sent (RuntimeError)", False),
+        (httpx.ReadError(HOOK), "the connection broke before a whole answer came", False),
+        (RuntimeError(HOOK), "farcheck failed while sending it; the scheduler's log has more", False),
     ],
 )
 async def test_errors_name_the_cause_and_never_the_url(respx_mock, caplog, kind, outcome, cause, permanent):
