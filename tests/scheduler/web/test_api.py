@@ -214,7 +214,10 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
             kind, body = path.split("/")[2], None if method == "get" else bodies.get(path, {"all": True})
             kind = "edit" if path.endswith("/edit") else kind
             url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else ids.get(kind))
-            answer = (await site.api.request(method, f"{url}?from=0&to={2**42}", json=body)).json()
+            query = (
+                {"from": 0, "to": 2**42} if any(p["name"] == "from" for p in operation["parameters"]) else {}
+            )
+            answer = (await site.api.request(method, url, params=query, json=body)).json()
             check(answer, operation["responses"]["200"])
             if body:
                 check(body, operation["requestBody"])
