@@ -52,6 +52,7 @@ def scheduler_settings(options: Scheduling) -> SchedulerSettings:
         dashboard_token=options.dashboard_token,
         public_url=options.public_url or local_url(options.host, options.port),
         raw_days=options.retention_days,
+        trusted_proxies=options.trusted_proxies or (),
     )
 
 
