@@ -1,15 +1,15 @@
-"""Holds every monitor's alert state, feeds it verdicts and time, and applies the transitions that result."""
+"""Holds every monitor's alert state, feeds it verdicts and time, and runs the rules."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from common.clock import MINUTE, SECOND, floor
 from common.model.results import Verdict
 from scheduler.alerts.evaluate import follow_ups, transitions
+from scheduler.alerts.evaluate.effects import Effects
 from scheduler.alerts.evaluate.hold_index import HoldIndex
 from scheduler.alerts.evaluate.holds import awaits_check, is_excused
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
@@ -17,7 +17,6 @@ from scheduler.alerts.evaluate.observations import GATHER_FOR, is_news
 from scheduler.alerts.evaluate.on_demand import count_round
 from scheduler.alerts.evaluate.outliers import Outliers
 from scheduler.alerts.evaluate.quorum import LEVELS, UP, Round
-from scheduler.alerts.evaluate.refusals import refused_condition
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.evaluate.unchecked import Coverage
 from scheduler.alerts.journal import Journal
@@ -62,21 +61,18 @@ class Tracker:
         """The failing monitors whose hold has ended. Whoever has them checked takes them out."""
         self._delivered = delivered
         self._journal = journal
-        self._notify = notify
+        self._effects = Effects(journal, notify)
         self._key = key
         self._is_extra_round = is_extra_round
         self._observe = observe
         self._started = started
         self._gap = (0, 0)
         """The start and end of the last time in which no verdict could arrive."""
-        self._refusing: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
-        """Every state's `refusing`, by region and then monitor."""
         self._children: dict[str, list[Tracked]] = {}
         self._wakes: list[tuple[int, str]] = []
 
     def conditions(self) -> list[Condition]:
-        refused = (refused_condition(region, found) for region, found in self._refusing.items() if found)
-        return [*self.outliers.conditions(), *refused]
+        return [*self.outliers.conditions(), *self._effects.conditions()]
 
     def records(self) -> dict[str, Record]:
         return {key: each.state.record for key, each in self.monitors.items() if each.state.record != _BLANK}
@@ -111,9 +107,8 @@ class Tracker:
         for key in [key for key in {**saved, **self.monitors} if key not in active]:
             tracked = self.monitors.pop(key, None)
             state = tracked.state if tracked else MonitorState(saved[key])
-            self._publish(
-                key, state, transitions.retire(state.record, "paused" if key in monitors else "removed", now)
-            )
+            retired = transitions.retire(state.record, "paused" if key in monitors else "removed", now)
+            self._effects.publish(key, state, retired, None)
             self.unchecked.pop(key, None)
         masks = {regions: self.outliers.mask(regions) for regions in {m.regions for m in monitors.values()}}
         self.outliers.configure(active.values())
@@ -219,7 +214,7 @@ class Tracker:
 
     def save_all(self) -> None:
         for key, record in self.records().items():
-            self._save(key, record)
+            self._effects.save(key, record, self.monitors[key].reports)
         for incident in self.open_incidents():
             self._journal.save_incident(incident)
 
@@ -307,7 +302,7 @@ class Tracker:
     def _apply(self, tracked: Tracked, transition: Transition, now: int) -> None:
         """Make a transition take effect."""
         monitor, window, coverage = tracked.reports.monitor, tracked.reports.votes, tracked.coverage
-        self._publish(monitor.id, tracked.state, transition)
+        self._effects.publish(monitor.id, tracked.state, transition, tracked.reports)
         tracked.state = transition.state
         was_rechecking, tracked.rechecking = (
             tracked.rechecking,
@@ -327,29 +322,6 @@ class Tracker:
             self.unchecked[monitor.id] = monitor, coverage.since
         else:
             self.unchecked.pop(monitor.id, None)
-
-    def _publish(self, key: str, old: MonitorState, transition: Transition) -> None:
-        """Save what a transition changes and queue its notifications, which the journal commits together."""
-        new = transition.state
-        if new.record != old.record:
-            self._save(key, new.record)
-        for incident in transition.incidents:
-            self._journal.save_incident(incident)
-        for entry in transition.entries:
-            self._journal.record(entry)
-        for notification in transition.notifications:
-            self._notify(*notification)
-        if new.refusing != old.refusing:
-            for region in old.refusing.keys() - new.refusing.keys():
-                del self._refusing[region][key]
-            for region, refusal in new.refusing.items():
-                self._refusing[region][key] = refusal
-
-    def _save(self, key: str, record: Record) -> None:
-        """Save a record with its request's digest, by which a start sees that the request was edited."""
-        tracked = self.monitors.get(key)
-        stored = replace(record, request=tracked.reports.request_digest()) if tracked else None
-        self._journal.changes.save_record(key, stored)
 
     def _wake_at(self, tracked: Tracked, at: int) -> None:
         """Only the earliest time is kept: each wake works out the next."""
