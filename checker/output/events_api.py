@@ -8,6 +8,7 @@ import httpx
 import msgspec
 
 from common.backoff import parse_retry_after
+from common.network_errors import describe
 from common.tasks import running
 
 LONGEST_RETRY_AFTER = 300
@@ -68,7 +69,7 @@ class EventsApi:
         try:
             response = await self._client.post(self._url, content=gzipped)
         except (httpx.HTTPError, OSError) as error:  # httpx lets an SSLError in mid-reply through.
-            raise TryLater(f"cannot reach {self._url.host}: {type(error).__name__}") from None
+            raise TryLater(f"cannot reach {self._url.host}: {describe(error)}") from None
         status = response.status_code
         answered = f"{self._url.host} answered {status}"
         # A 422 may be partly written. Sending it again is safe, since both stores keep one row an id.
