@@ -135,6 +135,25 @@ def test_every_incident_is_paged_ended_and_stored_whenever_the_leader_ends(seed)
     assert not left_open(world) & {"usual", "another", "often", "unwritable:PostgreSQL"}
 
 
+async def send_what_the_database_has_as_queued(world, random):
+    world.people.broken["pager"] = 500
+    world.internet.take_down("usual", "refuses")
+    await until(70)
+    world.cut_off = {"a", "b"}
+    world.people.broken.clear()
+    world.internet.bring_up("usual")
+    await until(200)
+    await world.scheduler.kill()
+    await until(230)
+    world.cut_off = set()
+    await until(300)
+
+
+def test_a_page_that_was_saved_and_then_sent_without_the_database_is_not_sent_again():
+    world = play(send_what_the_database_has_as_queued, ClusterWorld(0))
+    assert [e["type"] for e in world.people.events if e["name"] == "usual"] == ["down", "recovered"]
+
+
 def test_without_the_copy_a_page_and_recoveries_are_lost(monkeypatch):
     without_copies(monkeypatch)
     world = play(leader_ends("kill"), ClusterWorld(0))
