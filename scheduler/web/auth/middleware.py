@@ -11,11 +11,11 @@ from aiohttp.typedefs import Handler
 from common.web import has_secret, same_secret
 from scheduler.web.auth.audit import AuditLog
 from scheduler.web.auth.login_limit import LoginLimit
-from scheduler.web.auth.roles import CALLER, Caller, access_of, unauthorized
+from scheduler.web.auth.roles import CALLER, Caller, access_of, max_body_of, unauthorized
 from scheduler.web.auth.sessions import Sessions
 from scheduler.web.auth.tokens import Token, Tokens
 
-MAX_FORM_FIELDS = 1000
+MAX_FORM_FIELDS = 5000
 COOKIE = "farcheck_session"
 REFRESH_HEADER = "X-Live"
 CSRF_TOKEN = web.RequestKey("csrf_token", str)
@@ -98,6 +98,8 @@ class AuthMiddleware:
             request[CSRF_TOKEN] = self.sessions.csrf_token(request.cookies[cookie_name])
             await _check_csrf(request)
         caller.require("viewer" if access == "metrics" else access)
+        if (max_body := max_body_of(request.match_info.route)) and request.can_read_body:
+            request = request.clone(client_max_size=max_body)
         return await handler(request)
 
     def _token_in_header(self, request: web.Request) -> Token | None:
@@ -139,7 +141,10 @@ async def read_form(request: web.Request) -> dict[str, list[str]]:
 
     It is always read as UTF-8, because a client's `charset` could name a very slow codec.
     """
+    body = await request.read()
+    if body.count(b"&") >= MAX_FORM_FIELDS:
+        raise web.HTTPBadRequest(text=f"the form has too many fields; it can have {MAX_FORM_FIELDS:,}")
     try:
-        return parse_qs((await request.read()).decode(), max_num_fields=MAX_FORM_FIELDS)
+        return parse_qs(body.decode())
     except ValueError:
         return {}

@@ -57,12 +57,24 @@ def unauthorized(why: str) -> web.HTTPUnauthorized:
 
 class _Declared(partial[Awaitable[web.StreamResponse]]):
     access: Access
+    max_body: int | None = None
 
 
 def route(method: str, path: str, access: Access, handler: Handler, **options: bool) -> web.RouteDef:
     declared = _Declared(handler)
     declared.access = access
     return web.route(method, path, declared, **options)
+
+
+def with_large_body(definition: web.RouteDef, max_bytes: int) -> web.RouteDef:
+    """Let a route take more than the usual 1 MiB, from those who have its role."""
+    assert isinstance(definition.handler, _Declared)
+    definition.handler.max_body = max_bytes
+    return definition
+
+
+def max_body_of(route: web.AbstractRoute) -> int | None:
+    return route.handler.max_body if isinstance(route.handler, _Declared) else None
 
 
 def access_of(route: web.AbstractRoute) -> Access:

@@ -1,6 +1,7 @@
 """Logging in and out."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import hdrs, web
@@ -47,7 +48,10 @@ class LoginPages:
         return await self._form(request)
 
     async def _submit(self, request: web.Request) -> web.Response:
-        return await self._log_in(request, (await read_form(request)).get("token", [""])[0])
+        form = {}
+        with suppress(web.HTTPBadRequest):  # A malformed login counts as a wrong one.
+            form = await read_form(request)
+        return await self._log_in(request, form.get("token", [""])[0])
 
     async def _log_in(self, request: web.Request, given: str) -> web.Response:
         try:

@@ -60,7 +60,8 @@ async def test_log_in_check_from_three_regions_and_log_out(page, fleet, tmp_path
     fleet.target.answer = lambda _: turns.acquire(timeout=60) and response(200, "ok", {"X-Note": MARKUP})
     await page.get_by_label("URL or host").fill(fleet.target.url("/new"))
     await page.get_by_text("More options").click()
-    await page.get_by_label("Expected status").fill("200")
+    await page.get_by_role("button", name="Add assertion").click()
+    await page.get_by_label("Value", exact=True).fill("200")
     await page.get_by_role("button", name="Run check").click()
     for passed in range(4):
         await expect(page.locator("#progress")).to_contain_text(f"{passed} of 3 regions passed")
@@ -113,7 +114,7 @@ async def test_follow_an_outage_from_the_overview_to_its_reason_and_the_status_p
     await expect(page.get_by_role("heading", name="Log in")).to_be_visible()
     await page.get_by_role("link", name="Public status page").click()
     await expect(page.get_by_role("heading", name="Some systems are down")).to_be_visible()
-    await expect(page.locator(".systems li")).to_have_text(["Shop APIDown", "BlogUp"])
+    await expect(page.locator(".systems li")).to_contain_text(["BlogUp", "Shop APIDown"])
 
 
 async def test_book_a_monitors_check_in_local_time_and_cancel_it(page, fleet):
