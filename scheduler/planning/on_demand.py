@@ -76,7 +76,7 @@ class OnDemandChecks:
         if not self._limit.allow():
             raise TooManyChecks(f"at most {PER_SECOND} checks a second can be asked for")
         id_ = secrets.token_hex(8)
-        yaml = monitor_yaml(spec, chosen)
+        yaml = monitor_yaml(spec, chosen, id_)
         check = StoredCheck(
             id_, at or now, shown_target(spec), yaml, chosen, time_limit(spec), sent=False, results={}
         )
