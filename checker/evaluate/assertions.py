@@ -21,6 +21,7 @@ from common.hosts import ip_literal
 from common.model.redaction import HIDDEN, Redactor
 from common.model.spec import Assertion, Spec
 from common.model.spec.kinds.steps import Capture
+from common.model.spec.parts import PATTERN_COMPARATORS
 from common.model.spec.templates import fill
 from common.record_types import CASELESS_TYPES
 
@@ -40,7 +41,7 @@ _ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "length_gte": operator.ge,
     "length_lte": operator.le,
 }
-_NEGATIONS = {"not_eq": "eq", "not_contains": "contains", "empty": "not_empty"}
+_NEGATIONS = {"not_eq": "eq", "not_contains": "contains", "not_matches": "matches", "empty": "not_empty"}
 _VERBS = {
     "eq": "be",
     "not_eq": "differ from",
@@ -53,6 +54,7 @@ _VERBS = {
     "empty": "be empty",
     "not_empty": "not be empty",
     "matches": "match",
+    "not_matches": "not match",
     "length_eq": "have a length of",
     "length_gte": "have a length of at least",
     "length_lte": "have a length of at most",
@@ -101,7 +103,7 @@ class Evidence:
         """The assertion with captured values in its target, where a pattern takes them as plain text."""
         if "{{" not in assertion.target:
             return assertion
-        is_pattern = assertion.compare == "matches"
+        is_pattern = assertion.compare in PATTERN_COMPARATORS
         try:
             target = fill(
                 assertion.target, self._measurement.captured or {}, re.escape if is_pattern else str
@@ -194,7 +196,9 @@ class Evidence:
                     raise _NoValue(str(error)) from None
                 if assertion.compare.startswith("length_") and not path.singular:
                     return [values]
-                if not values and assertion.compare != "empty":
+                if not values and assertion.compare not in ("empty", "not_matches"):
+                    if assertion.key.startswith("^"):
+                        raise _NoValue("the body does not pass that filter")
                     raise _NoValue("that path is missing from the body")
                 return values
 
@@ -231,7 +235,7 @@ def compile_expressions(assertions: Iterable[Assertion], captures: Iterable[Capt
     what = "an assertion"
     try:
         for assertion in assertions:
-            if assertion.compare == "matches":
+            if assertion.compare in PATTERN_COMPARATORS:
                 compile_pattern(assertion.target)
             if assertion.kind == "jsonBody" and assertion.key:
                 compile_path(assertion.key)

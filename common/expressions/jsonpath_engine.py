@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jsonpath
+import msgspec
 from jsonpath import filter, function_extensions, parse, segments, selectors, token
 
 from common.expressions.cpu_allowance import spend
-from common.expressions.matching import MAX_JSON_VALUES, TooMany, compile_pattern
+from common.expressions.matching import MAX_JSON_VALUES, TooMany, as_number, compile_pattern
 
 MAX_STEP_VALUES = 2 * MAX_JSON_VALUES
 """Only a path that selects values several times over gets there. Inside a filter, all are held at once."""
@@ -120,6 +121,35 @@ class _Search(function_extensions.Search):
     check_cache: Any = staticmethod(compile_pattern)
 
 
+class _OfOneValue(function_extensions.FilterFunction):
+    arg_types = [function_extensions.ExpressionType.VALUE]  # noqa: RUF012
+    return_type = function_extensions.ExpressionType.VALUE
+
+
+class _Number(_OfOneValue):
+    """`number(value)`: a number, or the one that a string spells."""
+
+    def __call__(self, value: object) -> object:
+        if type(value) is str and (number := as_number(value)) is not None:
+            return int(number) if number == int(number) else float(number)
+        return value if type(value) in (int, float) else filter.UNDEFINED
+
+
+class _Size(_OfOneValue):
+    """`size(value)`: the items of an array, the bytes of a string, or those of other values as JSON."""
+
+    def __call__(self, value: object) -> object:
+        if type(value) is list:
+            return len(value)
+        if type(value) is str:
+            return len(value.encode(errors="replace"))
+        if type(value) is float and value.is_integer():
+            value = int(value)
+        return (
+            len(msgspec.json.encode(value)) if type(value) in (int, float, bool, dict) else filter.UNDEFINED
+        )
+
+
 class _TargetsPattern(filter.FilterExpression):
     """A pattern that is read from the document. Nothing is known of what it costs to compile or to keep."""
 
@@ -133,7 +163,7 @@ class _Environment(jsonpath.JSONPathEnvironment):
 
     def setup_function_extensions(self) -> None:
         super().setup_function_extensions()
-        self.function_extensions.update(match=_Match(), search=_Search())
+        self.function_extensions.update(match=_Match(), search=_Search(), number=_Number(), size=_Size())
 
     def validate_function_extension_signature(self, token: Any, args: list[Any]) -> list[Any]:
         args = super().validate_function_extension_signature(token, args)

@@ -10,8 +10,9 @@ from common.record_types import record_type_code
 
 AssertionKind = Literal["statusCode", "header", "textBody", "jsonBody", "certificateDays", "dnsRecord"]
 _Order = Literal["eq", "not_eq", "gt", "gte", "lt", "lte"]
-_Content = Literal["contains", "not_contains", "empty", "not_empty", "matches"]
+_Content = Literal["contains", "not_contains", "empty", "not_empty", "matches", "not_matches"]
 Comparator = Literal[_Order, _Content, "length_eq", "length_gte", "length_lte"]
+PATTERN_COMPARATORS = ("matches", "not_matches")
 Severity = Literal["error", "warning"]
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")

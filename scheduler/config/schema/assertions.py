@@ -5,7 +5,7 @@ from typing import get_args
 
 from common.expressions.matching import compile_path, compile_pattern
 from common.model import spec
-from common.model.spec.parts import Severity, record_type
+from common.model.spec.parts import PATTERN_COMPARATORS, Severity, record_type
 from scheduler.config.yaml import values
 from scheduler.config.yaml.section import Section
 from scheduler.config.yaml.tree import Null
@@ -36,7 +36,11 @@ def read_assertion(section: Section) -> spec.Assertion | None:
     target = str(written) if type(written) is Null else section.secret("target")
     if compare not in (None, "empty", "not_empty") and written is None and report.count == before:
         section.problem("target", "is required")
-    elif compare in ("contains", "not_contains", "matches") and type(written) is Null and not written:
+    elif (
+        compare in ("contains", "not_contains", *PATTERN_COMPARATORS)
+        and type(written) is Null
+        and not written
+    ):
         section.problem("target", "is blank; quote a value that starts with #")
     key_name = "path" if "path" in section.node else "key"
     key = section.get(key_name, _record_type if kind == "dnsRecord" else str.strip, "")
@@ -48,7 +52,7 @@ def read_assertion(section: Section) -> spec.Assertion | None:
         return None
     if kind == "jsonBody" and key:
         check_expression(section, key_name, compile_path, key)
-    if compare == "matches":
+    if compare in PATTERN_COMPARATORS:
         check_expression(section, "target", compile_pattern, target)
     if report.count > before:
         return None

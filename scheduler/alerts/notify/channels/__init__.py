@@ -8,7 +8,16 @@ from common.clock import SECOND, wall_clock
 from scheduler.alerts.model import stable_id
 from scheduler.alerts.notify.channels import apprise, discord, email, pagerduty, slack, webhook
 from scheduler.alerts.notify.channels.base import TIMEOUT, ChannelMessage, DeliveryError
-from scheduler.config.channels import Apprise, Channel, Discord, Email, PagerDuty, Slack, Webhook
+from scheduler.config.channels import (
+    EVENT_VALUES,
+    Apprise,
+    Channel,
+    Discord,
+    Email,
+    PagerDuty,
+    Slack,
+    Webhook,
+)
 from scheduler.state.alert_types import Notice
 
 
@@ -37,6 +46,16 @@ SENDERS: dict[type[Channel], Sender] = {
     Email: Sender(email.send),
     Apprise: Sender(apprise.send),
 }
+
+
+def sender_of(channel: Channel) -> Sender:
+    """A webhook's template decides how many events fit in a request."""
+    sender = SENDERS[type(channel)]
+    if not isinstance(channel, Webhook) or not (names := channel.names):
+        return sender
+    if "incidentId" in names:
+        return sender._replace(batch=SENDERS[PagerDuty].batch, keyed=True)
+    return Sender(webhook.send) if names.isdisjoint(EVENT_VALUES) else sender._replace(batch=1)
 
 
 async def send(channel: Channel, message: ChannelMessage) -> None:

@@ -22,12 +22,11 @@ _MAX_PARTS = 5
 
 async def send(settings: Apprise, message: ChannelMessage) -> None:
     title, paragraphs = compose(message.events, message.public_url)
-    safe = [s._replace(heading=_inert(s.heading), lines=[*map(_inert, s.lines)]) for s in paragraphs]
     news = [event for event in message.events if event.type != "acknowledged"]
     failing = {event.problem for event in news if not event.ends}
     kind = "failure" if "down" in failing else "warning" if failing else "success" if news else "info"
     with unlogged("apprise", "urllib3.connectionpool"):
-        await asyncio.to_thread(_notify, settings, _inert(title), safe, kind)
+        await asyncio.to_thread(_notify, settings, _inert(title), without_markup(paragraphs), kind)
 
 
 def _notify(settings: Apprise, title: str, paragraphs: list[Paragraph], kind: str) -> None:
@@ -62,6 +61,10 @@ def _body(paragraphs: list[Paragraph], room: int) -> str:
         )
         shortened.append(paragraph._replace(lines=[details], url=url, links=links))
     return plain_text(shortened)
+
+
+def without_markup(paragraphs: list[Paragraph]) -> list[Paragraph]:
+    return [s._replace(heading=_inert(s.heading), lines=[*map(_inert, s.lines)]) for s in paragraphs]
 
 
 def _inert(text: str) -> str:

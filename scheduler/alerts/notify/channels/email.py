@@ -66,7 +66,7 @@ async def _connect(settings: Email) -> aiosmtplib.SMTP:
     url, tls = urlsplit(settings.url), settings.tls
     if url.scheme == "smtps":
         return await _open(settings, tls or Tls(), start_tls=False)
-    if url.username or (tls and tls.verify):
+    if url.username or settings.username or (tls and tls.verify):
         # A password crosses a network only under TLS.
         required = bool(tls) or url.hostname not in _LOOPBACK
         return await _open(settings, tls or Tls(), start_tls=required or None)
@@ -94,8 +94,8 @@ async def _open(settings: Email, tls: Tls, *, start_tls: bool | None) -> aiosmtp
     client = aiosmtplib.SMTP(
         hostname=url.hostname,
         port=url.port or (465 if implicit_tls else 587),
-        username=unquote(url.username) if url.username else None,
-        password=unquote(url.password) if url.password else None,
+        username=settings.username or unquote(url.username or "") or None,
+        password=settings.password or unquote(url.password or "") or None,
         use_tls=implicit_tls,
         start_tls=start_tls,
         tls_context=await asyncio.to_thread(client_context, tls),

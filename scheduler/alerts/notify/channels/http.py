@@ -34,10 +34,14 @@ async def post_message(url: str, message: ChannelMessage, payload: Callable[[Cha
 
 
 async def request(
-    url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None, timeout: float = TIMEOUT
+    url: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float = TIMEOUT,
+    method: str = "",
 ) -> None:
-    """POST a JSON body, or else GET. Raises DeliveryError unless the status is 2xx. No reply body is read."""
-    method = "POST" if body else "GET"
+    """By default, POST a JSON body or else GET. Raises DeliveryError unless the status is 2xx."""
+    method = method or ("POST" if body else "GET")
     headers = {"content-type": "application/json", **(headers or {})} if body else headers
     tls = await asyncio.to_thread(_tls)  # reading the trust store would stall the event loop
     try:
