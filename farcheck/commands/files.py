@@ -58,6 +58,10 @@ def import_gatus(options: File) -> None:
     text, notes = gatus.import_gatus(options.file)
     click.echo(text, nl=False)
     if notes:
-        say("Not carried over, or changed:", colour="yellow", aside=True)
-    for note in notes:
-        say(f"  {note}", aside=True)
+        say(
+            "What differs, the most important first. The output has a comment at each place.",
+            colour="yellow",
+            aside=True,
+        )
+    for line in (line for note in notes for line in note.split("\n")):
+        say(f"  {line}", aside=True)

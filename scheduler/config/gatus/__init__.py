@@ -1,51 +1,70 @@
 """Converts a Gatus configuration into a monitor file."""
 
 import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from common.errors import BadInput
 from scheduler.config.gatus.alerting import Alerting
-from scheduler.config.gatus.endpoints import convert_endpoint
-from scheduler.config.gatus.reading import Untranslatable, calendar, leave_others, text
+from scheduler.config.gatus.endpoints import DEFAULT_TIMEOUT, convert_endpoint, convert_job, duration
+from scheduler.config.gatus.notes import Level, Note, Notes, comments, grouped, note, place
+from scheduler.config.gatus.reading import (
+    Data,
+    Untranslatable,
+    calendar,
+    given,
+    leave_out,
+    merged,
+    require_valid,
+    text,
+    variables_in,
+)
+from scheduler.config.gatus.suites import convert_suite
 from scheduler.config.schema.export import to_yaml
+from scheduler.config.schema.monitors import MonitorReader
 from scheduler.config.sources.files import Sources, monitor_files
-from scheduler.config.yaml.section import VARIABLE, Context, Section
+from scheduler.config.yaml.section import Section
 from scheduler.config.yaml.tree import Map, Parser
 
-_DEFAULTS = {"timeout": "10s", "retry": 1}
-"""As in Gatus, which gives up after ten seconds and never tries again."""
+_HEADER = """\
+# Converted from Gatus. Comments say what differs, and docs/migrating.md has what differs everywhere.
+# To run on a fleet, add `regions` under `defaults`.
+# Set `public: true` on the monitors that belong on the status page.
+"""
+_CONVERTERS = {"endpoints": convert_endpoint, "services": convert_endpoint, "suites": convert_suite}
+_LEFT_OUT = {
+    "remote": "other instances are not read; import their files too",
+    "announcements": "announcements are not carried over; post them from the dashboard",
+}
+_SERVER_SETTINGS = dict.fromkeys(
+    ("storage", "web", "security", "metrics", "connectivity", "concurrency"),
+    "the server's own settings are not part of a monitor file",
+)
 
 
 def import_gatus(path: Path) -> tuple[str, list[str]]:
-    """The monitor file, and a note on each thing that was left out or changed. Raises BadInput."""
-    context = Context()
+    """The monitor file, and a note on each kind of thing that was left out or changed. Raises BadInput."""
+    context = Notes()
     documents = _read(path, context)
-    alerting, calendars = Alerting(documents), dict[str, Any]()
-    output: dict[str, Any] = {"defaults": dict(_DEFAULTS)}
+    output = _Output(documents, context)
+    jobs = [item for top in documents for item in top.mappings("external-endpoints")]
+    convert = partial(convert_job, uses=Counter(text(job, "token") for job in jobs))
     for top in documents:
-        leave_others(top, "endpoints", "services", "alerting", "maintenance", "ui")
-        if (window := top.mapping("maintenance")) and (converted := calendar(window)):
-            calendars["maintenance"] = converted
-            output["defaults"]["maintenance"] = ["maintenance"]
-        if ui := top.mapping("ui"):
-            leave_others(ui, "header", "title")
-            if title := text(ui, "header") or text(ui, "title"):
-                output["statusPage"] = {"title": title}
-    monitors = _monitors(documents, alerting, calendars)
-    notes = [*map(str, context.report.problems), *dict.fromkeys(context.report.warnings)]
-    if not monitors:
-        raise BadInput("\n".join([f"{path} has no Gatus endpoint that can be converted", *notes]))
-    output |= {"channels": alerting.channels, "calendars": calendars, "monitors": monitors}
-    body = to_yaml({key: value for key, value in output.items() if value})
-    header = "# Converted from Gatus. To run on a fleet, add `regions` under `defaults`.\n"
-    header += "# Set `public: true` on the monitors that belong on the status page.\n"
-    if names := sorted({name for escaped, name in VARIABLE.findall(body) if not escaped}):
-        header += f"# Environment variables: {', '.join(names)}\n"
-    return header + body, notes
+        for key, converter in _CONVERTERS.items():
+            for item in top.mappings(key):
+                output.add(item, converter)
+    for job in jobs:
+        output.add(job, convert)
+    for each in context.report.problems:
+        context.notes.append(Note(Level.LEFT_OUT, each.message, each.key, place(each)))
+    if not output.monitors:
+        raise BadInput("\n".join([f"{path} has no Gatus endpoint that can be converted", *output.summary()]))
+    return output.text(), output.summary()
 
 
-def _read(path: Path, context: Context) -> list[Section]:
+def _read(path: Path, context: Notes) -> list[Section]:
     parser, sources = Parser(context.report), Sources()
     try:
         documents = [
@@ -60,25 +79,87 @@ def _read(path: Path, context: Context) -> list[Section]:
     return documents
 
 
-def _monitors(documents: list[Section], alerting: Alerting, calendars: dict[str, Any]) -> dict[str, Any]:
-    everywhere = list(calendars)
-    monitors: dict[str, Any] = {}
-    repeats: dict[str, int] = {}
-    for endpoint in (
-        item for top in documents for key in ("endpoints", "services") for item in top.mappings(key)
-    ):
-        words = (re.sub(r"[\W_]+", "-", text(endpoint, key).lower()).strip("-") for key in ("group", "name"))
-        id = "_".join(word[:80] for word in words if word) or "endpoint"
-        repeats[id] = repeats.get(id, 0) + 1
-        id += f".{repeats[id]}" if repeats[id] > 1 else ""
-        endpoint.path = id
+class _Output:
+    def __init__(self, documents: list[Section], context: Notes) -> None:
+        self.monitors: dict[str, Data] = {}
+        self._context, self._alerting = context, Alerting(documents, context)
+        self._notes: dict[str, list[Note]] = {}
+        self._repeats = Counter[str]()
+        self._calendars: Data = {}
+        self._reader = MonitorReader((), {}, ())
+        for top in documents:
+            leave_out(top, _LEFT_OUT)
+            leave_out(top, _SERVER_SETTINGS, Level.DETAIL)
+        if (window := _whole(documents, "maintenance")) and (converted := calendar(window)):
+            self._calendars["maintenance"] = converted
+        self._everywhere = list(self._calendars)
+        ui = _whole(documents, "ui")
+        self._title = ui and (text(ui, "header") or text(ui, "title"))
+
+    def add(self, item: Section, convert: Callable[[Section], Data]) -> None:
+        notes = self._context.notes
+        start, item.path = len(notes), self._id(item)
+        parts = list(item.mappings("endpoints")) if convert is convert_suite else [item]
         try:
-            monitors[id] = convert_endpoint(endpoint) | alerting.rule(endpoint)
+            monitor = convert(item)
+            require_valid(lambda section: self._reader.read(item.path, section, {}), monitor)
         except Untranslatable as reason:
-            endpoint.warn(None, f"left out: {reason}")
-            continue
-        windows = filter(None, map(calendar, endpoint.mappings("maintenance-windows")))
-        if own := {f"{id}/{number}": window for number, window in enumerate(windows, 1)}:
-            calendars |= own
-            monitors[id]["maintenance"] = [*everywhere, *own]
-    return monitors
+            del notes[start:]
+            note(item, None, Level.LEFT_OUT, f"a whole monitor: {reason}", item.path)
+        else:
+            monitor |= self._alerting.rule(item, parts, monitor) | self._maintenance(item.path, parts)
+            if any(each.level == Level.INACTIVE for each in notes[start:]):
+                monitor["active"] = False
+            self.monitors[item.path] = monitor
+        self._notes[item.path] = notes[start:]
+        del notes[start:]
+
+    def _id(self, item: Section) -> str:
+        words = (re.sub(r"[\W_]+", "-", text(item, key).lower()).strip("-") for key in ("group", "name"))
+        id = "_".join(word[:80] for word in words if word) or "endpoint"
+        self._repeats[id] += 1
+        return f"{id}.{self._repeats[id]}" if self._repeats[id] > 1 else id
+
+    def _maintenance(self, id: str, parts: list[Section]) -> Data:
+        windows = filter(
+            None, (calendar(each) for part in parts for each in part.mappings("maintenance-windows"))
+        )
+        own = {f"{id}/{number}": window for number, window in enumerate(windows, 1)}
+        self._calendars |= own
+        return {"maintenance": [*self._everywhere, *own]} if own else {}
+
+    def summary(self) -> list[str]:
+        lists = (*self._notes.values(), *self._alerting.notes.values(), self._context.notes)
+        return grouped(each for notes in lists for each in notes)
+
+    def text(self) -> str:
+        # As in Gatus, which gives up after ten seconds and never tries again.
+        defaults = given({"timeout": duration(DEFAULT_TIMEOUT), "retry": 1, "maintenance": self._everywhere})
+        page = self._title and {"title": self._title}
+        top = given({"defaults": defaults, "statusPage": page, "calendars": self._calendars})
+        channels, header = self._alerting.channels, _HEADER
+        if names := sorted(set(variables_in(str([top, channels, self.monitors])))):
+            header += f"# Environment variables: {', '.join(names)}\n"
+        return (
+            header
+            + comments(self._context.notes)
+            + to_yaml(top)
+            + _commented("channels", channels, self._alerting.notes)
+            + _commented("monitors", self.monitors, self._notes)
+        )
+
+
+def _whole(documents: list[Section], key: str) -> Section | None:
+    """A mapping that the files of a folder may each hold a part of."""
+    parts = [part for top in documents if (part := top.mapping(key))]
+    return merged(parts) if parts else None
+
+
+def _commented(key: str, entries: dict[str, Data], notes: dict[str, list[Note]]) -> str:
+    """Each entry below its notes. One that was left out has only those."""
+    blocks = (
+        comments(found, "  ")
+        + (to_yaml({key: {name: entries[name]}}).partition("\n")[2] if name in entries else "")
+        for name, found in notes.items()
+    )
+    return (f"\n{key}:\n" if entries else "") + "\n".join(blocks)

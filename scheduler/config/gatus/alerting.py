@@ -1,108 +1,186 @@
-"""Gatus's alerting providers as channels, and an endpoint's alerts as its rule."""
+"""Gatus's providers and their overrides as channels, and an endpoint's alerts as its rule."""
 
-from collections.abc import Callable
-from functools import partial
-from urllib.parse import quote
+import re
+from collections.abc import Callable, Iterable
+from itertools import chain, count
+from typing import NamedTuple
 
-from scheduler.config.gatus.reading import Data, Untranslatable, enabled, leave_others, require_valid, text
-from scheduler.config.schema.export import exact_duration
-from scheduler.config.schema.monitors import ALERT_KEYS
+from common.clock import DAY, MINUTE, SECOND, parse_duration
+from scheduler.config.gatus.endpoints import any_duration, duration
+from scheduler.config.gatus.notes import Level, Note, Notes, note
+from scheduler.config.gatus.providers import NOT_SETTINGS, PROVIDERS, Provider, apprise_accepts
+from scheduler.config.gatus.reading import (
+    Data,
+    Untranslatable,
+    flag,
+    given,
+    merged,
+    require_valid,
+    setting,
+    text,
+    variables_in,
+)
+from scheduler.config.model import MAX_ESCALATIONS
+from scheduler.config.problems import printable
 from scheduler.config.schema.structs import read_channel
 from scheduler.config.yaml import values
 from scheduler.config.yaml.section import Section
 
-_reminder = ALERT_KEYS["remindEvery"]
-_RULE: dict[str, tuple[str, Callable[[str], object], object]] = {
-    "failure-threshold": ("failures", ALERT_KEYS["failures"], 3),
-    "success-threshold": ("recoveries", ALERT_KEYS["recoveries"], 2),
-    "minimum-reminder-interval": ("remindEvery", lambda written: exact_duration(_reminder(written)), None),
-}
+_count = values.whole(0, 1000)
 
 
-def _one_secret(kind: str, theirs: str, ours: str, provider: Section) -> Data:
-    leave_others(provider, "default-alert", theirs)
-    return {"kind": kind, ours: text(provider, theirs) or None}
-
-
-def _telegram(provider: Section) -> Data:
-    leave_others(provider, "default-alert", "token", "id")
-    return {"kind": "apprise", "url": f"tgram://{text(provider, 'token')}/{text(provider, 'id')}"}
-
-
-def _in_url(provider: Section, key: str) -> str:
-    if "${" in (value := text(provider, key)):
-        provider.warn(key, "changed: this is now part of a URL, so percent-encode the variable's value")
-    return quote(value, safe="${}")
-
-
-def _email(provider: Section) -> Data:
-    leave_others(provider, "default-alert", "from", "to", "username", "password", "host", "port")
-    port, login = text(provider, "port"), ""
-    if password := _in_url(provider, "password"):
-        login = f"{_in_url(provider, 'username') or _in_url(provider, 'from')}:{password}@"
-    return {
-        "kind": "email",
-        "url": f"{'smtps' if port == '465' else 'smtp'}://{login}{text(provider, 'host')}:{port}",
-        "from": text(provider, "from"),
-        "to": [address.strip() for address in text(provider, "to").split(",")],
-    }
-
-
-_PROVIDERS: dict[str, Callable[[Section], Data]] = {
-    "slack": partial(_one_secret, "slack", "webhook-url", "url"),
-    "discord": partial(_one_secret, "discord", "webhook-url", "url"),
-    "pagerduty": partial(_one_secret, "pagerduty", "integration-key", "routingKey"),
-    "email": _email,
-    "telegram": _telegram,
-}
+class _Alert(NamedTuple):
+    channel: str | None
+    failures: int | str
+    recoveries: int | str
+    reminder: int | str | None
+    description: str
 
 
 class Alerting:
-    def __init__(self, documents: list[Section]) -> None:
+    def __init__(self, documents: list[Section], context: Notes) -> None:
         self.channels: dict[str, Data] = {}
-        self._defaults: dict[str, Section | None] = {}
+        self.notes: dict[str, list[Note]] = {}
+        """By the name of a channel, or of a provider that was left out."""
+        self._context = context
+        self._known: dict[str, str | None] = {}
+        layers: dict[str, list[Section]] = {}
         for alerting in filter(None, (top.mapping("alerting") for top in documents)):
             for name in alerting:
-                try:
-                    self._add(name, alerting.mapping(name))
-                except Untranslatable as reason:
-                    alerting.warn(name, f"left out: {reason}")
+                if provider := alerting.mapping(name):
+                    layers.setdefault(name, []).append(provider)
+        self._providers = {name: merged(found) for name, found in layers.items()}
+        for name, provider in self._providers.items():
+            self._channel(name, name, [provider])
 
-    def _add(self, name: str, provider: Section | None) -> None:
-        if provider is None or name not in _PROVIDERS:
-            raise Untranslatable("add it yourself as a channel of kind apprise or webhook")
-        channel = _PROVIDERS[name](provider)
-        if "${" not in str(channel):
-            require_valid(read_channel, channel)
-        self.channels[name], self._defaults[name] = channel, provider.mapping("default-alert")
+    def _channel(self, kind: str, name: str, layers: list[Section]) -> str | None:
+        """The name of the channel with these settings, which is added if it is new."""
+        section = merged(layers)
+        key = repr([kind, *(item for item in section.node.items() if item[0] not in NOT_SETTINGS)])
+        if key not in self._known:
+            start = len(self._context.notes)
+            name = next(
+                each for each in chain([name], (f"{name}-{n}" for n in count(2))) if each not in self.notes
+            )
+            try:
+                self.channels[name], self._known[key] = _convert(kind, section), name
+            except Untranslatable as reason:
+                note(section, None, Level.LEFT_OUT, f"the provider {kind}: {reason}")
+                self._known[key] = None
+            self.notes[name] = self._context.notes[start:]
+            del self._context.notes[start:]
+        return self._known[key]
 
-    def rule(self, endpoint: Section) -> Data:
-        """The monitor's `notify` and `alert`."""
-        rules: dict[str, Data] = {}
-        for alert in endpoint.mappings("alerts"):
-            name = text(alert, "type")
-            layers = [layer for layer in (alert, self._defaults.get(name)) if layer]
-            if not enabled(_deciding(layers, "enabled")):
-                continue
-            if name not in self.channels:
-                alert.warn(None, f"left out: there is no {name[:40]} channel")
-                continue
-            for layer in layers:
-                leave_others(layer, "type", "enabled", "send-on-resolved", *_RULE)
-            if not _deciding(layers, "send-on-resolved").get("send-on-resolved", values.boolean, False):
-                layers[-1].warn("send-on-resolved", "changed: recoveries are always announced")
-            rule = {
-                ours: _deciding(layers, key).get(key, convert, default)
-                for key, (ours, convert, default) in _RULE.items()
-            }
-            rules.setdefault(name, {key: value for key, value in rule.items() if value})
-        if not rules:
+    def _route(self, kind: str, group: str, alert: Section) -> str | None:
+        if not (provider := self._providers.get(kind)):
+            return None
+        layers = [each for each in provider.mappings("overrides") if group and text(each, "group") == group][
+            :1
+        ]
+        name = f"{kind}-{re.sub(r'[^a-z0-9]+', '-', group.lower())[:60]}" if layers else kind
+        layers += filter(None, [alert.mapping("provider-override")])
+        return self._channel(kind, name, [provider, *layers])
+
+    def _alert(self, alert: Section, group: str) -> _Alert | None:
+        kind = text(alert, "type")
+        provider = self._providers.get(kind)
+        layers = [layer for layer in (alert, provider and provider.mapping("default-alert")) if layer]
+
+        def deciding(key: str) -> Section:
+            return next((layer for layer in layers if layer.raw(key) is not None), alert)
+
+        def first(key: str, convert: Callable[[str], int]) -> int | str | None:
+            return next(filter(None, (setting(layer, key, convert, 0) for layer in layers)), None)
+
+        if not flag(deciding("enabled"), "enabled", True):
+            return None
+        if (channel := self._route(kind, group, alert)) is None:
+            why = "its provider was left out" if provider else "the file has no such provider"
+            note(alert, None, Level.LEFT_OUT, f"an alert to {kind[:40]}, because {why}")
+        elif not flag(deciding("send-on-resolved"), "send-on-resolved"):
+            note(alert, None, Level.CHANGED, "recoveries are always announced", "send-on-resolved")
+        return _Alert(
+            channel,
+            first("failure-threshold", _count) or 3,
+            first("success-threshold", _count) or 2,
+            first("minimum-reminder-interval", any_duration),
+            text(deciding("description"), "description"),
+        )
+
+    def rule(self, owner: Section, endpoints: Iterable[Section], monitor: Data) -> Data:
+        """The monitor's `notify` and `alert`. Thresholds are kept even if no channel is."""
+        sections = (alert for endpoint in endpoints for alert in endpoint.mappings("alerts"))
+        alerts = [found for alert in sections if (found := self._alert(alert, text(owner, "group")))]
+        if not (alerts := [alert for alert in alerts if alert.channel] or alerts):
             return {}
-        soonest = min(rules.values(), key=lambda rule: rule["failures"])
-        if any(rule != soonest for rule in rules.values()):
-            endpoint.warn("alerts", "changed: all its channels share one rule, the one that alerts soonest")
-        return {"notify": list(rules), "alert": soonest}
+        alerts.sort(key=lambda alert: alert.failures if isinstance(alert.failures, int) else 0)
+        soonest, is_job = alerts[0], "heartbeat" in monitor
+        waits: dict[int, list[str]] = {}
+        for channel, alert in {each.channel: each for each in reversed(alerts) if each.channel}.items():
+            waits.setdefault(0 if is_job else _wait(soonest, alert, monitor), []).insert(0, channel)
+        notify, later = waits.pop(0, []), sorted(waits.items())
+        notify += [name for _, names in later[MAX_ESCALATIONS:] for name in names]
+        if later:
+            note(
+                owner,
+                None,
+                Level.CHANGED,
+                "a higher threshold is an escalation, which an acknowledgement stops",
+                "alerts",
+            )
+        if any(alert[2:4] != soonest[2:4] for alert in alerts):
+            note(
+                owner,
+                None,
+                Level.CHANGED,
+                "its channels share one success threshold and one reminder",
+                "alerts",
+            )
+        if is_job and (soonest.failures, soonest.recoveries) != (1, 1):
+            note(
+                owner,
+                None,
+                Level.CHANGED,
+                "a job alerts on its first failure, and recovers on its first success",
+                "alerts",
+            )
+        reminder = next(filter(None, (alert.reminder for alert in alerts)), None)
+        rule = {
+            **({} if is_job else {"failures": soonest.failures, "recoveries": soonest.recoveries}),
+            "remindEvery": duration(_within_limits(reminder) if isinstance(reminder, int) else reminder),
+            "escalate": [
+                {"after": duration(wait), "notify": names} for wait, names in later[:MAX_ESCALATIONS]
+            ],
+        }
+        description = printable(
+            " ".join(" ".join(dict.fromkeys(alert.description for alert in alerts)).split())
+        )
+        return given({"description": description[:10_000], "notify": notify, "alert": given(rule)})
 
 
-def _deciding(layers: list[Section], key: str) -> Section:
-    return next((layer for layer in layers if layer.raw(key) is not None), layers[0])
+def _within_limits(wait: int) -> int:
+    return min(max(wait, MINUTE), 30 * DAY) // SECOND * SECOND
+
+
+def _wait(soonest: _Alert, alert: _Alert, monitor: Data) -> int:
+    """How long after the soonest alert this one has its failures. 0 if a variable hides that."""
+    frequency = monitor.get("frequency", "1m")
+    if isinstance(soonest.failures, str) or isinstance(alert.failures, str) or variables_in(frequency):
+        return 0
+    rounds = alert.failures - soonest.failures
+    return rounds and _within_limits(rounds * parse_duration(frequency))
+
+
+def _convert(kind: str, section: Section) -> Data:
+    if kind not in PROVIDERS:
+        raise Untranslatable("add it yourself as a webhook with a body")
+    provider = Provider(section)
+    channel = PROVIDERS[kind](provider)
+    if channel["kind"] != "apprise":
+        require_valid(read_channel, channel)
+    elif not variables_in(str(channel)) and not apprise_accepts(channel["url"]):
+        message = f"Apprise refuses these settings for {kind}, so nothing is sent until you correct them"
+        note(section, None, Level.LEFT_OUT, message)
+    if unread := provider.unread():
+        note(section, None, Level.LEFT_OUT, f"settings of {kind}: {', '.join(unread)}")
+    return channel

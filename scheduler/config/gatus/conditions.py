@@ -1,128 +1,221 @@
-"""Gatus's conditions, such as `[STATUS] == 200`, as assertions."""
+"""An endpoint's conditions, such as `[STATUS] == 200`, as the assertions and settings of a monitor."""
 
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Callable
 
-from common.clock import DAY, parse_duration
-from scheduler.config.gatus.reading import Data, Untranslatable
-from scheduler.config.yaml.section import VARIABLE
+from common.clock import DAY
+from common.model.spec import MAX_TIMEOUT
+from scheduler.config.gatus import language
+from scheduler.config.gatus.bodies import (
+    Say,
+    body_assertions,
+    both_in_body,
+    matching,
+    note_variables,
+    one_of,
+    rule,
+)
+from scheduler.config.gatus.language import COMPARATORS, Condition, argument, is_unknown
+from scheduler.config.gatus.notes import Level, note
+from scheduler.config.gatus.reading import Data, Untranslatable, require_valid, text
+from scheduler.config.gatus.records import record_assertions
+from scheduler.config.schema.assertions import read_assertion
+from scheduler.config.yaml.section import Section
 
-_COMPARATORS = {"==": "eq", "!=": "not_eq", "<=": "lte", ">=": "gte", ">": "gt", "<": "lt"}
-_MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
-_PLACEHOLDER = re.compile(r"(len\(|has\()?\[[A-Z_]+\]")
-
-
-class GatusCondition(NamedTuple):
-    subject: str
-    compare: str
-    value: str
-
-    def argument(self, function: str) -> str | None:
-        """What stands in the brackets of a value such as `pat(*ok*)`."""
-        match = re.fullmatch(rf"(?s){function}\((.*)\)", self.value)
-        return match[1] if match else None
-
-    def contained(self) -> str | None:
-        match = re.fullmatch(r"\*([^*?\[\\]+)\*", self.argument("pat") or "")
-        return match[1] if match else None
-
-    def milliseconds(self) -> int:
-        try:
-            return parse_duration(self.value)
-        except ValueError:
-            raise Untranslatable("its value is not a duration") from None
+_WHEN_UNREACHABLE = {"CONNECTED": "false", "BODY": "", "DNS_RCODE": "", "IP": ""}
+"""What Gatus has for each placeholder when nothing answers. The others are 0."""
+_OTHER_RCODES = ("FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED")
+_MISSING = {
+    "IP": "farcheck cannot assert on the address; a dns monitor can",
+    "DOMAIN_EXPIRATION": "farcheck does not watch when a domain's registration ends",
+}
 
 
-def parse_condition(written: str) -> GatusCondition:
-    sign = next((sign for sign in _COMPARATORS if f" {sign} " in written), None)
-    if sign is None:
-        raise Untranslatable("it has no comparison")
-    left, right = map(str.strip, written.split(f" {sign} ", 1))
-    compare = _COMPARATORS[sign]
-    if not _PLACEHOLDER.match(right):
-        return GatusCondition(left, compare, right)
-    if _PLACEHOLDER.match(left):
-        raise Untranslatable("two parts of a response cannot be compared with each other")
-    return GatusCondition(right, _MIRRORED.get(compare, compare), left)
+class _ExpectsFailure(Untranslatable):
+    pass
 
 
-def _literal(text: str) -> str:
-    if VARIABLE.search(text):
-        raise Untranslatable("a variable cannot be made part of a regular expression")
-    return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text)
+class Checks:
+    """Converts one endpoint's conditions. It may add `expect` to the request."""
+
+    def __init__(self, endpoint: Section, kind: str, request: Data, fill: Callable[[str], str] = str) -> None:
+        self.assertions: list[Data] = []
+        self.slow_after: int | str | None = None
+        self._kind, self._request = kind, request
+        self._kept: list[Condition] = []
+        conditions, lost = endpoint.sequence("conditions"), 0
+        for index in conditions:
+            written = text(conditions, index)
+
+            def say(level: Level, message: str, index: int = index, written: str = written) -> None:
+                note(conditions, index, level, message, written)
+
+            try:
+                self._add(language.parse_condition(fill(written)), say)
+            except Untranslatable as reason:
+                lost += 1
+                say(Level.INACTIVE if isinstance(reason, _ExpectsFailure) else Level.LEFT_OUT, str(reason))
+        self.has_purpose = not lost or any(
+            each.subject.placeholder not in ("", "RESPONSE_TIME") for each in self._kept
+        )
+        self._keep_defaults_out(endpoint)
+        is_ssh = text(endpoint, "url").startswith("ssh://")  # Gatus fails it whatever the conditions say.
+        if self._kept and not (lost or is_ssh) and all(map(_holds_when_unreachable, self._kept)):
+            message = "fails when nothing answers, which passes these conditions in Gatus"
+            note(endpoint, "conditions", Level.CHANGED, message)
+
+    def _keep_defaults_out(self, endpoint: Section) -> None:
+        """Gatus asks for nothing but the conditions, and farcheck's probes have demands of their own."""
+        kinds, request = {each["kind"] for each in self.assertions}, self._request
+        if self._kind == "http" and "statusCode" not in kinds:
+            self.assertions.insert(0, {"kind": "statusCode", **rule("gte", 100)})
+        elif self._kind == "dns" and not kinds:
+            self.assertions.append(
+                {"kind": "dnsRecord", "key": request["records"][0], **rule("length_gte", 0)}
+            )
+        elif self._kind == "grpc" and all(each.subject.placeholder != "BODY" for each in self._kept):
+            note(
+                endpoint,
+                "url",
+                Level.CHANGED,
+                "a gRPC server must answer SERVING; in Gatus any status passes",
+            )
+        elif self._kind == "tcp" and "send" in request and "expect" not in request:
+            note(endpoint, "body", Level.CHANGED, "no answer is waited for until you set `expect`")
+        elif self._kind == "websocket":
+            if "send" not in request:
+                note(
+                    endpoint,
+                    "url",
+                    Level.CHANGED,
+                    "no message is sent; Gatus sends an empty one and awaits a reply",
+                )
+            elif not kinds & {"textBody", "jsonBody"}:
+                self.assertions.append({"kind": "textBody", **rule("length_gte", 0)})
+
+    def _add(self, condition: Condition, say: Say) -> None:
+        if condition.is_ordered and not condition.other.placeholder:
+            _note_limit(condition.value, say)
+        assertions = self._convert(condition, say)
+        for assertion in assertions:
+            require_valid(read_assertion, assertion)
+        self.assertions += [each for each in assertions if each not in self.assertions]
+        self._kept.append(condition)
+
+    def _convert(self, condition: Condition, say: Say) -> list[Data]:
+        placeholder, has_body = condition.subject.placeholder, self._kind in ("http", "websocket")
+        if placeholder in _MISSING:
+            raise Untranslatable(_MISSING[placeholder])
+        if condition.other.placeholder:
+            if not has_body:
+                raise Untranslatable("two parts of this kind of answer cannot be compared")
+            return both_in_body(condition, say)
+        if placeholder == "BODY":
+            return body_assertions(condition, say) if has_body else self._other_body(condition, say)
+        if placeholder == "STATUS" and self._kind == "http":
+            return _status(condition, say)
+        if placeholder == "CERTIFICATE_EXPIRATION" and self._may_have_tls():
+            return _certificate(condition, say)
+        if placeholder == "RESPONSE_TIME":
+            return self._response_time(condition, say)
+        if is_unknown(condition.value) or is_unknown(condition.subject.written):
+            raise Untranslatable("it can be decided only when the variable's value is known")
+        if placeholder == "CONNECTED" or (placeholder == "DNS_RCODE" and self._kind == "dns"):
+            if not condition.holds_for("true" if placeholder == "CONNECTED" else "NOERROR"):
+                raise _ExpectsFailure("it expects a failure, which farcheck always counts as down")
+            if placeholder == "DNS_RCODE" and any(map(condition.holds_for, _OTHER_RCODES)):
+                say(Level.CHANGED, "every response code but NOERROR fails")
+        elif not (
+            _holds_when_unreachable(condition) if placeholder else condition.holds(condition.subject.written)
+        ):
+            raise Untranslatable("it can never hold in Gatus")
+        return []
+
+    def _may_have_tls(self) -> bool:
+        request = self._request
+        return (
+            self._kind == "http"
+            or "tls" in request
+            or "starttls" in request
+            or request.get("url", "").startswith("wss")
+        )
+
+    def _other_body(self, condition: Condition, say: Say) -> list[Data]:
+        if self._kind == "dns":
+            return record_assertions(condition, self._request["records"][0], say)
+        if self._kind == "grpc":
+            answer = "SERVING" if condition.subject.path == ".status" else '{"status":"SERVING"}'
+            if not condition.holds_for(answer):
+                raise _ExpectsFailure("a gRPC monitor passes only on SERVING")
+            return []
+        plain = condition.sign == "==" and not (condition.subject.function or condition.subject.path)
+        if self._kind != "tcp" or not plain or "expect" in self._request or argument("any", condition.value):
+            raise Untranslatable("this kind of answer can only be searched for one text")
+        pattern = argument("pat", condition.value)
+        parts = [condition.value] if pattern is None else re.split(r"[*?]|\[.*?\]|\\.", pattern)
+        self._request["expect"] = expected = max(parts, key=len)
+        if pattern != f"*{expected}*":
+            say(Level.CHANGED, "any answer that contains `expect` passes")
+        return []
+
+    def _response_time(self, condition: Condition, say: Say) -> list[Data]:
+        if "<" not in condition.sign or condition.subject.function:
+            raise Untranslatable("the response time can only have an upper limit")
+        limit = condition.value if is_unknown(condition.value) else language.number(condition.value)
+        if isinstance(limit, int):
+            if limit < 1:
+                raise Untranslatable("it can never hold in Gatus")
+            limit = min(limit, self.slow_after if isinstance(self.slow_after, int) else MAX_TIMEOUT)
+        self.slow_after = limit
+        say(Level.CHANGED, "a slow answer makes the monitor degraded, not down. That alerts too")
+        return []
 
 
-def _glob(pattern: str) -> str:
-    if re.search(r"[\[\\]", pattern):
-        raise Untranslatable("write this pattern again as a regular expression, with `compare: matches`")
-    return "".join({"*": ".*", "?": "."}.get(part) or _literal(part) for part in re.split(r"([*?])", pattern))
+def _holds_when_unreachable(condition: Condition) -> bool:
+    if condition.other.placeholder or is_unknown(condition.value):
+        return False
+    if condition.subject.path:
+        return condition.holds_if_missing()
+    return condition.holds_for(_WHEN_UNREACHABLE.get(condition.subject.placeholder, "0"))
 
 
-def _comparisons(condition: GatusCondition, kind: str) -> list[tuple[str, str]]:
-    pattern, options = condition.argument("pat"), condition.argument("any")
-    # Gatus trims the body before it compares.
-    edge = r"\s*" if kind == "textBody" else ""
-    if kind != "statusCode" and (part := condition.contained()):
-        return [("contains" if condition.compare == "eq" else "not_contains", part)]
-    if pattern is not None:
-        if condition.compare != "eq":
-            raise Untranslatable("only a pattern of the form *text* can be negated")
-        return [("matches", f"(?s)^{edge}{_glob(pattern)}{edge}$")]
-    choices = [condition.value] if options is None else [option.strip() for option in options.split(",")]
-    if condition.compare == "eq" and (len(choices) > 1 or (edge and "${" not in condition.value)):
-        return [("matches", f"^{edge}({'|'.join(map(_literal, choices))}){edge}$")]
-    return [(condition.compare, choice) for choice in choices]
+def _note_limit(value: str, say: Say) -> None:
+    if is_unknown(value) or language.milliseconds(value) is not None or language.integer(value) is not None:
+        return
+    if (number := language.decimal(value)) is None:
+        say(Level.CHANGED, "Gatus reads this limit as 0, and so does the import; was it meant so?")
+    elif not number.is_integer():
+        say(Level.DETAIL, "Gatus cuts off fractions on both sides, and the assertion does the same")
 
 
-def _json_path(written: str) -> str:
-    """Gatus takes any text between dots for a name, where JSONPath needs most of them quoted."""
-
-    def quote(match: re.Match[str]) -> str:
-        name = match[1].replace("\\", "\\\\").replace("'", "\\'")
-        return match[0] if name.isidentifier() else f"['{name}']"
-
-    return "$" + re.sub(r"\.([^.\[]+)", quote, written)
-
-
-def _body(path: str) -> Data:
-    return {"kind": "jsonBody", "path": _json_path(path)} if path else {"kind": "textBody"}
-
-
-def _function(name: str, path: str, condition: GatusCondition) -> Data:
-    test = condition.compare, condition.value.lower()
-    if name == "has":
-        if test in (("eq", "true"), ("not_eq", "false")):
-            return _body(path) | {"compare": "matches", "target": "^"}
-        return _body(path) | {"compare": "empty"}
-    if test in (("gt", "0"), ("gte", "1"), ("not_eq", "0")):
-        return _body(path) | {"compare": "not_empty"}
-    if test in (("eq", "0"), ("lt", "1"), ("lte", "0")):
-        return _body(path) | {"compare": "empty"}
-    raise Untranslatable("a length can only be compared with zero")
-
-
-def assertions_for(condition: GatusCondition, record_type: str) -> list[Data]:
-    """`record_type` is empty unless the endpoint asks DNS."""
-    if match := re.fullmatch(r"(len|has)\(\[BODY\](.*)\)", condition.subject):
-        return [_function(match[1], match[2], condition)]
-    if condition.subject == "[CERTIFICATE_EXPIRATION]" and condition.compare in ("gt", "gte"):
-        return [
-            {"kind": "certificateDays", "compare": "gte", "target": math.ceil(condition.milliseconds() / DAY)}
-        ]
-    if condition.subject == "[STATUS]":
-        subject = {"kind": "statusCode"}
-    elif condition.subject == "[BODY]" and record_type:
-        subject = {"kind": "dnsRecord", "key": record_type}
-    elif condition.subject.startswith("[BODY]"):
-        subject = _body(condition.subject.removeprefix("[BODY]"))
+def _status(condition: Condition, say: Say) -> list[Data]:
+    value = condition.value
+    if condition.subject.function:
+        raise Untranslatable("len() and has() say nothing of a status")
+    if not is_unknown(value) and not any(condition.holds(str(status)) for status in (200, *range(100, 1000))):
+        if condition.holds("0"):
+            raise _ExpectsFailure("it expects a failure, which farcheck always counts as down")
+        raise Untranslatable("it can never hold in Gatus")
+    if (pattern := argument("pat", value)) is not None:
+        found = matching(condition, language.whole(language.glob(pattern)))
+    elif condition.is_ordered or (is_unknown(value) and argument("any", value) is None):
+        found = rule(COMPARATORS[condition.sign], value if is_unknown(value) else language.number(value))
+    elif (status := language.integer(value)) is not None:
+        found = rule(COMPARATORS[condition.sign], status)
     else:
-        raise Untranslatable("it has no counterpart")
+        found = matching(condition, f"^{one_of(language.options(value))}$")
+    if "matches" in found["compare"]:
+        note_variables(value, say)
+    return [{"kind": "statusCode", **found}]
+
+
+def _certificate(condition: Condition, say: Say) -> list[Data]:
+    if not condition.is_ordered or condition.subject.function or is_unknown(condition.value):
+        raise Untranslatable("a certificate's time can only be above or below a fixed limit")
+    limit = language.number(condition.value)
+    if limit % DAY:
+        say(Level.CHANGED, "the limit is rounded up to whole days")
     return [
-        {
-            **subject,
-            "compare": compare,
-            "target": int(target) if re.fullmatch(r"[1-9][0-9]{0,8}", target) else target,
-        }
-        for compare, target in _comparisons(condition, subject["kind"])
+        {"kind": "certificateDays", **rule("gte" if ">" in condition.sign else "lt", math.ceil(limit / DAY))}
     ]

@@ -1,179 +1,110 @@
-"""One Gatus endpoint as a monitor."""
+"""Gatus's endpoints and external endpoints as monitors."""
 
-import json
-import re
+import hashlib
+from collections import Counter
 
 from common.clock import DAY, MINUTE, SECOND
 from common.model.spec import MAX_TIMEOUT
-from scheduler.config.gatus.conditions import GatusCondition, assertions_for, parse_condition
-from scheduler.config.gatus.reading import (
-    Data,
-    Untranslatable,
-    enabled,
-    leave_others,
-    require_valid,
-    text,
-    variables,
-)
+from common.model.spec.kinds.heartbeat import MAX_EVERY, MIN_EVERY, TOKEN
+from scheduler.config.gatus.conditions import Checks
+from scheduler.config.gatus.notes import Level, note
+from scheduler.config.gatus.reading import Data, Untranslatable, given, pairs, setting, text, variables_in
+from scheduler.config.gatus.requests import convert_request
 from scheduler.config.schema.export import exact_duration
-from scheduler.config.schema.monitors import MonitorReader
 from scheduler.config.yaml import values
-from scheduler.config.yaml.section import VARIABLE, Section
+from scheduler.config.yaml.section import Section
 
-_KEYS = ("enabled", "name", "group", "url", "method", "body", "graphql", "headers", "interval", "conditions")
-_IMPLIED = {"[CONNECTED]": "true", "[DNS_RCODE]": "noerror"}
-_STAND_INS = {"url": "https://a.example", "host": "a.example", "port": "1", "resolver": "192.0.2.1"}
-_ANY_STATUS = {"kind": "statusCode", "compare": "gte", "target": 100}
-_any_duration = values.duration(0, 10_000 * DAY)
-_reader = MonitorReader((), {}, ())
+DEFAULT_TIMEOUT = 10 * SECOND
+any_duration = values.duration(0, 10_000 * DAY)
+
+
+def heading(endpoint: Section, kind: str) -> Data:
+    name, group = text(endpoint, "name"), text(endpoint, "group")
+    labels = [f"{key}={value}" for key, value in pairs(endpoint, "extra-labels").items()]
+    if variables_in(name + group):
+        note(endpoint, "name", Level.CHANGED, "a variable in a name or a group is shown as it is written")
+    active = setting(endpoint, "enabled", values.boolean, True)
+    return given(
+        {
+            "name": name,
+            "group": group,
+            "tags": [group, *labels] if group else labels,
+            "kind": None if kind == "http" else kind,
+            "active": None if active is True else active,
+        }
+    )
+
+
+def duration(value: int | str | None) -> str | None:
+    return exact_duration(value) if isinstance(value, int) else value
+
+
+def frequency(endpoint: Section, default: int) -> str | None:
+    wanted = setting(endpoint, "interval", any_duration, 0) or default
+    if isinstance(wanted, str):
+        note(endpoint, "interval", Level.DETAIL, "the variable must be 30s, or whole minutes up to 24h")
+        return wanted
+    nearest = 30 * SECOND if wanted < 45 * SECOND else min(round(wanted / MINUTE) * MINUTE, DAY)
+    if nearest != wanted:
+        message = "the nearest frequency is used: 30s, or whole minutes up to 24h"
+        note(endpoint, "interval", Level.CHANGED, message, f"interval: {exact_duration(wanted)}")
+    return None if nearest == MINUTE else exact_duration(nearest)
+
+
+def timeout(endpoint: Section) -> int | str:
+    client = endpoint.mapping("client")
+    wanted = (setting(client, "timeout", any_duration, 0) if client else 0) or DEFAULT_TIMEOUT
+    if isinstance(wanted, int) and wanted > MAX_TIMEOUT:
+        note(endpoint, "client", Level.CHANGED, "a timeout is at most 5m")
+        return MAX_TIMEOUT
+    return wanted
+
+
+def degraded_after(slow: int | str | None, limit: int | str) -> str | None:
+    """None if the timeout comes first anyway."""
+    return None if isinstance(slow, int) and isinstance(limit, int) and slow >= limit else duration(slow)
 
 
 def convert_endpoint(endpoint: Section) -> Data:
     """Raises Untranslatable."""
-    kind, request = _request(endpoint)
-    group = text(endpoint, "group")
-    heading = {"name": text(endpoint, "name"), "tags": group and [group], "kind": kind != "http" and kind}
-    monitor: Data = {key: value for key, value in heading.items() if value} | _frequency(endpoint)
-    if not enabled(endpoint):
-        monitor["active"] = False
-    monitor |= {"request": request, "assertions": []}
-    if client := endpoint.mapping("client"):
-        _client(client, kind, monitor)
-    _check(monitor)
-    _conditions(endpoint, kind, monitor)
-    leave_others(endpoint, *_KEYS, "dns", "client", "alerts", "maintenance-windows")
-    return {key: value for key, value in monitor.items() if value != []}
+    kind, request = convert_request(endpoint)
+    checks, limit = Checks(endpoint, kind, request), timeout(endpoint)
+    if not checks.has_purpose:
+        note(endpoint, None, Level.INACTIVE, "what its conditions watch cannot be checked")
+    return heading(endpoint, kind) | given(
+        {
+            "frequency": frequency(endpoint, MINUTE),
+            "timeout": None if limit == DEFAULT_TIMEOUT else duration(limit),
+            "degradedAfter": degraded_after(checks.slow_after, limit),
+            "request": request,
+            "assertions": checks.assertions,
+        }
+    )
 
 
-def _check(monitor: Data) -> None:
-    """Validate a monitor, with stand-ins for the variables and files of the machine that will run it."""
-    request: Data = {
-        key: _STAND_INS.get(key, "A") if isinstance(value, str) and VARIABLE.search(value) else value
-        for key, value in monitor["request"].items()
-    }
-    if "tls" in request:
-        request["tls"] = {}
-    if "headers" in request:
-        request["headers"] = {name: VARIABLE.sub("a", value) for name, value in request["headers"].items()}
-    assertions = [
-        assertion | {"target": "200"} if VARIABLE.search(str(assertion.get("target"))) else assertion
-        for assertion in monitor["assertions"]
-    ]
-    data = monitor | {"request": request, "assertions": assertions}
-    require_valid(lambda section: _reader.read("endpoint", section, {}), data)
-
-
-def _request(endpoint: Section) -> tuple[str, Data]:
-    url = text(endpoint, "url")
-    if dns := endpoint.mapping("dns"):
-        return "dns", {"host": text(dns, "query-name"), "resolver": url, "records": [text(dns, "query-type")]}
-    scheme, found, address = url.partition("://")
-    if scheme in ("http", "https") or url.startswith("${"):
-        return "http", {"url": url, **_http(endpoint)}
-    if scheme == "icmp":
-        return "icmp", {"host": address}
-    if scheme not in ("tcp", "tls"):
-        raise Untranslatable(f"{scheme} endpoints cannot be checked" if found else "its url has no scheme")
-    host, colon, port = address.rstrip("/").rpartition(":")
-    if not colon:
-        raise Untranslatable("its host and port cannot be told apart")
-    request: Data = {
-        "host": host.strip("[]"),
-        "port": int(port) if re.fullmatch("[0-9]{1,5}", port) else port,
-    }
-    if body := _body(endpoint):
-        request["send"] = body
-    return "tcp", request | ({"tls": {}} if scheme == "tls" else {})
-
-
-def _body(endpoint: Section) -> str:
-    body = text(endpoint, "body")
-    for key in ("name", "group", "url"):
-        body = body.replace(f"[ENDPOINT_{key.upper()}]", text(endpoint, key))
-    if re.search(r"\[(RANDOM_STRING_\d+|LOCAL_ADDRESS)\]", body):
-        endpoint.warn("body", "changed: [RANDOM_STRING_N] and [LOCAL_ADDRESS] are sent as they are written")
-    return body
-
-
-def _http(endpoint: Section) -> Data:
-    section = endpoint.mapping("headers")
-    headers = {name: text(section, name) for name in section} if section else {}
-    body = _body(endpoint)
-    if endpoint.get("graphql", values.boolean, False):
-        body = json.dumps({"query": body}, ensure_ascii=False)
-        if not any(name.lower() == "content-type" for name in headers):
-            headers["Content-Type"] = "application/json"
-    request = {"method": text(endpoint, "method"), "headers": headers, "body": body}
-    return {key: value for key, value in request.items() if value}
-
-
-def _frequency(endpoint: Section) -> Data:
-    wanted = endpoint.get("interval", _any_duration, 0) or MINUTE
-    nearest = 30 * SECOND if wanted < 45 * SECOND else min(round(wanted / MINUTE) * MINUTE, DAY)
-    if nearest != wanted:
-        endpoint.warn("interval", f"changed: {exact_duration(nearest)} is the nearest possible frequency")
-    return {} if nearest == MINUTE else {"frequency": exact_duration(nearest)}
-
-
-def _client(client: Section, kind: str, monitor: Data) -> None:
-    request, converted = monitor["request"], ["timeout", "insecure", "ignore-redirect", "tls"]
-    if timeout := client.get("timeout", values.duration(0, MAX_TIMEOUT), 0):
-        monitor["timeout"] = exact_duration(timeout)
-    if kind == "http" and client.get("ignore-redirect", values.boolean, False):
-        request["followRedirects"] = False
-    if kind == "icmp":
-        converted.append("network")
-        if (network := text(client, "network")) in ("ip4", "ip6"):
-            request["ipVersion"] = int(network[-1])
-    tls: Data = {"verify": False} if client.get("insecure", values.boolean, False) else {}
-    if files := client.mapping("tls"):
-        leave_others(files, "certificate-file", "private-key-file")
-        if (certificate := text(files, "certificate-file")) and (key := text(files, "private-key-file")):
-            tls |= {"clientCert": certificate, "clientKey": key}
-            files.warn(None, "changed: the scheduler reads these files, relative to the monitor file")
-    if tls and (kind == "http" or "tls" in request):
-        request["tls"] = tls
-    leave_others(client, *converted)
-
-
-def _conditions(endpoint: Section, kind: str, monitor: Data) -> None:
-    conditions, has_status = endpoint.sequence("conditions"), False
-    for index in conditions:
-        written = conditions.get(index, variables, "", "secret")
-        has_status |= "[STATUS]" in written
-        try:
-            condition = parse_condition(written)
-            if condition.subject not in _IMPLIED:
-                if change := _apply(condition, kind, monitor):
-                    conditions.warn(index, f"changed: {change}")
-                continue
-        except Untranslatable as reason:
-            conditions.warn(index, f"left out: `{written[:80]}`: {reason}")
-            continue
-        if (condition.value.lower() == _IMPLIED[condition.subject]) != (condition.compare == "eq"):
-            raise Untranslatable(f"it expects a failure, with `{written[:80]}`")
-    if kind == "http" and not has_status:
-        monitor["assertions"].insert(0, _ANY_STATUS)
-
-
-def _apply(condition: GatusCondition, kind: str, monitor: Data) -> str:
-    """Add a condition to the monitor. Returns how its meaning has changed, if it has."""
-    request = monitor["request"]
-    if condition.subject == "[RESPONSE_TIME]" and condition.compare in ("lt", "lte"):
-        limit = exact_duration(condition.milliseconds())
-        _check(monitor | {"degradedAfter": limit})
-        monitor["degradedAfter"] = limit
-        return f"an answer slower than {limit} makes the monitor degraded, not down"
-    if kind == "tcp" and condition[:2] == ("[BODY]", "eq") and "expect" not in request:
-        if part := condition.contained():
-            request["expect"] = part
-            return ""
-        raise Untranslatable("a TCP answer can only be searched for text, as with pat(*text*)")
-    assertions = assertions_for(condition, request["records"][0] if kind == "dns" else "")
-    _check(monitor | {"assertions": assertions})
-    monitor["assertions"] += assertions
-    if condition.subject == "[CERTIFICATE_EXPIRATION]" and condition.milliseconds() % DAY:
-        return "rounded up to whole days"
-    if condition.subject.startswith("has(") and assertions[0]["compare"] == "empty":
-        return "it also passes if the path is there and its value is empty"
-    return ""
+def convert_job(endpoint: Section, uses: Counter[str]) -> Data:
+    """An external endpoint. `uses` counts the jobs that have each token. Raises Untranslatable."""
+    if not (token := text(endpoint, "token")):
+        raise Untranslatable("it has no token")
+    note(endpoint, None, Level.CHANGED, "the job must now call /heartbeat/TOKEN, or /heartbeat/TOKEN/fail")
+    is_variable = bool(variables_in(token))
+    if uses[token] > 1 or not (is_variable or TOKEN.fullmatch(token)):
+        digest = hashlib.sha256(f"{endpoint.path} {token}".encode()).hexdigest()
+        token = f"{token}.{digest[:16]}" if is_variable else digest[:32]
+        note(
+            endpoint,
+            "token",
+            Level.CHANGED,
+            "the job has a new token, since its own is shared, short or unfit for a URL",
+        )
+    elif is_variable:
+        note(endpoint, "token", Level.DETAIL, "the variable must hold 16 to 200 letters, digits or ._~+=-")
+    heartbeat = endpoint.mapping("heartbeat")
+    every = setting(heartbeat, "interval", any_duration, 0) if heartbeat else 0
+    if not every:
+        note(endpoint, None, Level.CHANGED, "a job without an interval is late after 366 days")
+        every = MAX_EVERY
+    elif isinstance(every, int) and not MIN_EVERY <= every <= MAX_EVERY:
+        note(endpoint, "heartbeat", Level.CHANGED, "a job's interval is from 30s to 366 days")
+        every = min(max(every, MIN_EVERY), MAX_EVERY)
+    return heading(endpoint, "heartbeat") | {"heartbeat": {"every": duration(every), "token": token}}

@@ -1,0 +1,411 @@
+"""Each of Gatus's alerting providers as a channel."""
+
+import json
+import re
+from collections.abc import Callable
+from urllib.parse import quote
+
+from scheduler.config.gatus.notes import Level, note
+from scheduler.config.gatus.reading import (
+    Data,
+    Untranslatable,
+    flag,
+    given,
+    is_set,
+    pairs,
+    text,
+    texts,
+    variables_in,
+)
+from scheduler.config.yaml.section import Section
+
+NOT_SETTINGS = ("default-alert", "overrides", "group")
+_CUSTOM = {
+    "ALERT_DESCRIPTION": "description",
+    "ENDPOINT_NAME": "name",
+    "ENDPOINT_GROUP": "tags",
+    "ENDPOINT_URL": "target",
+    "RESULT_ERRORS": "reason",
+    "RESULT_CONDITIONS": "reason",
+    "ALERT_TRIGGERED_OR_RESOLVED": "state",
+}
+_NTFY_PRIORITIES = {"1": "min", "2": "low", "3": "default", "4": "high", "5": "max"}
+
+
+class Provider:
+    """A provider's settings. It remembers which were read, and the variables that go into an Apprise URL."""
+
+    def __init__(self, section: Section) -> None:
+        self.section = section
+        self.read = set(NOT_SETTINGS)
+        self._values: dict[str, str] = {}
+
+    def get(self, key: str, default: str = "") -> str:
+        self.read.add(key)
+        return text(self.section, key).strip() or default
+
+    def __getitem__(self, key: str) -> str:
+        if not (value := self.get(key)):
+            raise Untranslatable(f"it has no {key}")
+        return value
+
+    def many(self, key: str) -> list[str]:
+        self.read.add(key)
+        return [part.strip() for item in texts(self.section, key) for part in item.split(",") if part.strip()]
+
+    def encoded(self, name: str, value: str) -> str:
+        """Text for an Apprise URL. A variable goes under `values`, to be encoded once it is known."""
+        if not variables_in(value):
+            return quote(value, safe="")
+        self._values[name] = value
+        return f"{{{{{name}}}}}"
+
+    def part(self, key: str) -> str:
+        return self.encoded(key, self[key])
+
+    def parts(self, key: str) -> str:
+        if not (items := self.many(key)):
+            raise Untranslatable(f"it has no {key}")
+        return "/".join(self.encoded(f"{key}-{number}", item) for number, item in enumerate(items, 1))
+
+    def apprise(self, url: str, **options: str) -> Data:
+        query = "&".join(f"{name}={self.encoded(name, value)}" for name, value in options.items() if value)
+        return given({"kind": "apprise", "url": f"{url}?{query}" if query else url, "values": self._values})
+
+    def insecure(self) -> str:
+        """Apprise's `verify` option."""
+        self.read.add("client")
+        return "no" if (client := self.section.mapping("client")) and flag(client, "insecure") else ""
+
+    def unread(self) -> list[str]:
+        return [key for key in self.section if key not in self.read and is_set(self.section, key)]
+
+
+def _server(scheme: str, url: str) -> str | None:
+    """The start of an Apprise URL for a server, or None if a variable hides whether that uses TLS."""
+    match = re.fullmatch(r"http(s?)://([^?#]*?)/*", url)
+    return f"{scheme}{match[1]}://{match[2]}" if match else None
+
+
+def _post(url: str, body: Data, headers: Data | None = None, states: tuple[str, str] | None = None) -> Data:
+    return given(
+        {
+            "kind": "webhook",
+            "url": url,
+            "headers": given(headers or {}),
+            "body": json.dumps(given(body), ensure_ascii=False),
+            "states": states and {"firing": states[0], "resolved": states[1]},
+        }
+    )
+
+
+def _bearer(token: str) -> Data:
+    return {"Authorization": token and f"Bearer {token}"}
+
+
+def _email(p: Provider) -> Data:
+    port, password = p["port"], p.get("password")
+    username = p.get("username", p["from"])
+    return given(
+        {
+            "kind": "email",
+            "url": f"{'smtps' if port == '465' else 'smtp'}://{p['host']}:{port}",
+            "username": password and username,
+            "password": password,
+            "from": p["from"],
+            "to": p.many("to"),
+            "tls": p.insecure() and {"verify": False},
+        }
+    )
+
+
+def _custom(p: Provider) -> Data:
+    def template(written: str) -> str:
+        return re.sub(rf"\[({'|'.join(_CUSTOM)})\]", lambda match: f"{{{{{_CUSTOM[match[1]]}}}}}", written)
+
+    p.read |= {"headers", "placeholders", "body"}
+    url, body = template(p["url"]).replace(" ", "%20"), template(text(p.section, "body"))
+    placeholders = p.section.mapping("placeholders")
+    words = pairs(placeholders, "ALERT_TRIGGERED_OR_RESOLVED") if placeholders else {}
+    states = {"firing": words.get("TRIGGERED", "TRIGGERED"), "resolved": words.get("RESOLVED", "RESOLVED")}
+    if "{{reason}}" in url + body:
+        note(
+            p.section,
+            None,
+            Level.DETAIL,
+            "[RESULT_ERRORS] and [RESULT_CONDITIONS] both give the alert's reason",
+        )
+    if any(re.search(r'["\\<&]', word) for word in states.values()):
+        note(p.section, "placeholders", Level.CHANGED, "these words are escaped, so they cannot be markup")
+    channel = {
+        "kind": "webhook",
+        "url": url,
+        "method": p.get("method", "GET").upper(),
+        "headers": pairs(p.section, "headers"),
+        "states": states if "{{state}}" in url + body else None,
+    }
+    return given(channel) | {"body": body}
+
+
+def _ntfy(p: Provider) -> Data:
+    url, token, priority = p.get("url", "https://ntfy.sh"), p.get("token"), p.get("priority")
+    email, click = p.get("email"), p.get("click")
+    private = {name: "no" for name in ("Firebase", "Cache") if flag(p.section, f"disable-{name.lower()}")}
+    p.read |= {"disable-firebase", "disable-cache"}
+    server = _server("ntfy", url)
+    if not server or server.count("/") > 2 or private:
+        headers = {"Priority": priority, "Email": email, "Click": click, **private, **_bearer(token)}
+        return _post(url, {"topic": p["topic"], "title": "{{summary}}", "message": "{{text}}"}, headers)
+    return p.apprise(
+        f"{server}/{p.part('topic')}",
+        mode="private",
+        image="no",
+        auth=token and "token",
+        token=token,
+        priority=_NTFY_PRIORITIES.get(priority, priority),
+        email=email,
+        click=click,
+    )
+
+
+def _gotify(p: Provider) -> Data:
+    url, priority = p["server-url"], p.get("priority", "5")
+    # Apprise has only these five of Gotify's priorities.
+    if (server := _server("gotify", url)) and priority in ("0", "3", "5", "8", "10"):
+        return p.apprise(f"{server}/{p.part('token')}", priority=priority)
+    body = {
+        "title": "{{summary}}",
+        "message": "{{text}}",
+        "priority": int(priority) if priority.isdecimal() else 5,
+    }
+    return _post(f"{url.rstrip('/')}/message", body, {"X-Gotify-Key": p["token"]})
+
+
+def _matrix(p: Provider) -> Data:
+    url, room, token = (
+        p.get("server-url", "https://matrix-client.matrix.org"),
+        p["internal-room-id"],
+        p["access-token"],
+    )
+    if (server := _server("matrix", url)) and server.count("/") == 2:
+        return p.apprise(f"{server}/{p.encoded('room', room)}", token=token, discovery="no", e2ee="no")
+    path = f"/_matrix/client/v3/rooms/{quote(room, safe='${}')}/send/m.room.message/{{{{id}}}}"
+    return _post(url.rstrip("/") + path, {"msgtype": "m.text", "body": "{{text}}"}, _bearer(token)) | {
+        "method": "PUT"
+    }
+
+
+def _mattermost(p: Provider) -> Data:
+    base, _, token = p["webhook-url"].rpartition("/hooks/")
+    if server := _server("mmost", base):
+        url = f"{server}/{p.encoded('token', token)}"
+        return p.apprise(url, channel=p.get("channel"), image="no", verify=p.insecure())
+    return _chat(p)
+
+
+def _rocketchat(p: Provider) -> Data:
+    base, _, token = p["webhook-url"].rpartition("/hooks/")
+    if (server := _server("rocket", base)) and server.count("/") == 2 and re.fullmatch(r"\w+/\w+", token):
+        return p.apprise(
+            server.replace("://", f"://{quote(token, safe='')}@"), to=p.get("channel"), avatar="no"
+        )
+    return _chat(p)
+
+
+def _chat(p: Provider, field: str = "text") -> Data:
+    return _post(p["webhook-url"], {field: "{{text}}", "channel": p.get("channel")})
+
+
+def _native(p: Provider, otherwise: Callable[[Provider], Data]) -> Data:
+    """Apprise takes some services' own URLs, but not on every host, so a variable may not fit."""
+    url = p["webhook-url"]
+    return p.apprise(url) if not variables_in(url) and apprise_accepts(url) else otherwise(p)
+
+
+def _adaptive_card(p: Provider) -> Data:
+    card = {
+        "type": "AdaptiveCard",
+        "version": "1.4",
+        "body": [{"type": "TextBlock", "text": "{{text}}", "wrap": True}],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return _post(p["webhook-url"], {"type": "message", "attachments": [attachment]})
+
+
+def _telegram(p: Provider) -> Data:
+    if api := p.get("api-url"):
+        body = {"chat_id": p["id"], "message_thread_id": p.get("topic-id"), "text": "{{text}}"}
+        return _post(f"{api}/bot{p['token']}/sendMessage", body)
+    return p.apprise(f"tgram://{p.part('token')}/{p.part('id')}", topic=p.get("topic-id"))
+
+
+def _pushover(p: Provider) -> Data:
+    device = f"/{p.parts('device')}" if p.get("device") else ""
+    url = f"pover://{p.part('user-key')}@{p.part('application-token')}{device}"
+    return p.apprise(url, priority=p.get("priority"), sound=p.get("sound"))
+
+
+def _stays_open(p: Provider) -> None:
+    note(
+        p.section,
+        None,
+        Level.CHANGED,
+        "Apprise opens an alert or an issue there, and a recovery does not close it",
+    )
+
+
+def _opsgenie(p: Provider) -> Data:
+    _stays_open(p)
+    priority = p.get("priority", "P1")
+    return p.apprise(
+        f"opsgenie://{p.part('api-key')}/",
+        priority=priority.lower() if len(priority) == 2 else priority,
+        tags=",".join(p.many("tags")),
+    )
+
+
+def _github(p: Provider) -> Data:
+    if not (match := re.fullmatch(r"https://github\.com/([^/]+/[^/]+)/?", p["repository-url"])):
+        raise Untranslatable("Apprise reaches only repositories on github.com")
+    _stays_open(p)
+    return p.apprise(f"github://{p.part('token')}@{match[1]}")
+
+
+def _ilert(p: Provider) -> Data:
+    _stays_open(p)
+    return p.apprise(f"ilert://{p.part('integration-key')}")
+
+
+def _gitlab(p: Provider) -> Data:
+    note(p.section, None, Level.CHANGED, "a recovery is added to GitLab's alert, and does not close it")
+    body = {"title": "{{summary}}", "description": "{{text}}", "fingerprint": "{{incidentId}}"}
+    body |= {"severity": p.get("severity", "critical"), "service": p.get("service")}
+    body["gitlab_environment_name"] = p.get("environment-name")
+    return _post(p["webhook-url"], body, _bearer(p["authorization-key"]))
+
+
+def _signal(p: Provider) -> Data:
+    url = p["api-url"].removesuffix("/v2/send")
+    if (server := _server("signal", url)) and server.count("/") == 2:
+        return p.apprise(f"{server}/{p.part('number')}/{p.parts('recipients')}")
+    return _post(
+        f"{url}/v2/send", {"message": "{{text}}", "number": p["number"], "recipients": p.many("recipients")}
+    )
+
+
+def _home_assistant(p: Provider) -> Data:
+    """Automations listen for this event, and Apprise would send a notification instead."""
+    data = {"status": "{{state}}", "endpoint": "{{name}}", "description": "{{description}}"}
+    body = {"event_type": "gatus_alert", "event_data": data}
+    return _post(f"{p['url']}/api/events/gatus_alert", body, _bearer(p["token"]), ("triggered", "resolved"))
+
+
+def _zulip(p: Provider) -> Data:
+    bot = re.fullmatch(r"([\w-]+)-bot@.*", p["bot-email"])
+    if not bot:
+        raise Untranslatable("Apprise needs the bot's address as written, in the form NAME-bot@DOMAIN")
+    return p.apprise(f"zulip://{bot[1]}@{p['domain']}/{p.part('bot-api-key')}/{p.part('channel-id')}")
+
+
+def _own_json(p: Provider) -> Data:
+    note(
+        p.section,
+        None,
+        Level.CHANGED,
+        "it gets farcheck's JSON, so the workflow there must read other fields",
+    )
+    return {"kind": "webhook", "url": p["webhook-url"]}
+
+
+def _ses(p: Provider) -> Data:
+    url = f"ses://{p['from']}/{p.part('access-key-id')}/{p.part('secret-access-key')}"
+    return p.apprise(f"{url}/{p.part('region')}/{p.parts('to')}")
+
+
+PROVIDERS: dict[str, Callable[[Provider], Data]] = {
+    "aws-ses": _ses,
+    "custom": _custom,
+    "discord": lambda p: {"kind": "discord", "url": p["webhook-url"]},
+    "email": _email,
+    "github": _github,
+    "gitlab": _gitlab,
+    "googlechat": lambda p: _native(p, _chat),
+    "gotify": _gotify,
+    "homeassistant": _home_assistant,
+    "ifttt": lambda p: p.apprise(f"ifttt://{p.part('webhook-key')}/{p.part('event-name')}"),
+    "ilert": _ilert,
+    "line": lambda p: p.apprise(f"line://token/{p.parts('user-ids')}", token=p["channel-access-token"]),
+    "matrix": _matrix,
+    "mattermost": _mattermost,
+    "messagebird": lambda p: p.apprise(
+        f"msgbird://{p.part('access-key')}/{p.part('originator')}/{p.parts('recipients')}"
+    ),
+    "n8n": _own_json,
+    "ntfy": _ntfy,
+    "opsgenie": _opsgenie,
+    "pagerduty": lambda p: {"kind": "pagerduty", "routingKey": p["integration-key"]},
+    "plivo": lambda p: p.apprise(
+        f"plivo://{p.part('auth-id')}@{p.part('auth-token')}/{p.part('from')}/{p.parts('to')}"
+    ),
+    "pushover": _pushover,
+    "rocketchat": _rocketchat,
+    "sendgrid": lambda p: p.apprise(f"sendgrid://{p.part('api-key')}:{p['from']}/{p.parts('to')}"),
+    "signal": _signal,
+    "slack": lambda p: {"kind": "slack", "url": p["webhook-url"]},
+    "teams": lambda p: _native(p, _chat),
+    "teams-workflows": lambda p: _native(p, _adaptive_card),
+    "telegram": _telegram,
+    "twilio": lambda p: p.apprise(
+        f"twilio://{p.part('sid')}:{p.part('token')}@{p.part('from')}/{p.parts('to')}"
+    ),
+    "vonage": lambda p: p.apprise(
+        f"vonage://{p.part('api-key')}:{p.part('api-secret')}@{p.part('from')}/{p.parts('to')}"
+    ),
+    "webex": lambda p: _native(p, lambda p: _chat(p, "markdown")),
+    "zapier": _own_json,
+    "zulip": _zulip,
+    # These close an alert by its key, which a template can give and Apprise cannot.
+    "incident-io": lambda p: _post(
+        p["url"],
+        {
+            "title": "{{summary}}",
+            "description": "{{text}}",
+            "status": "{{state}}",
+            "deduplication_key": "{{incidentId}}",
+        },
+        _bearer(p["auth-token"]),
+    ),
+    "signl4": lambda p: _post(
+        f"https://connect.signl4.com/webhook/{p['team-secret']}",
+        {
+            "Title": "{{summary}}",
+            "Message": "{{text}}",
+            "X-S4-Status": "{{state}}",
+            "X-S4-ExternalID": "{{incidentId}}",
+        },
+        states=("new", "resolved"),
+    ),
+    "squadcast": lambda p: _post(
+        p["webhook-url"],
+        {
+            "message": "{{summary}}",
+            "description": "{{text}}",
+            "status": "{{state}}",
+            "event_id": "{{incidentId}}",
+        },
+        states=("trigger", "resolve"),
+    ),
+}
+
+
+def apprise_accepts(url: str) -> bool:
+    import logging
+
+    import apprise  # slow to import
+
+    logger = logging.getLogger("apprise")
+    before, logger.disabled = logger.disabled, True  # It would log the URL.
+    try:
+        return apprise.Apprise.instantiate(url) is not None
+    finally:
+        logger.disabled = before
