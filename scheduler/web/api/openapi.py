@@ -10,8 +10,23 @@ import msgspec
 from common.model.results import Json
 from scheduler.web.api.endpoint import ApiEndpoint
 from scheduler.web.api.paging import PAGE_HEADERS, PagedList
+from scheduler.web.auth.actions import AGE_HEADER, KEY_HEADER, MAX_KEY
 
 _BEARER = {"type": "http", "scheme": "bearer", "description": "A named token, or DASHBOARD_TOKEN"}
+_IDEMPOTENCY: list[Json] = [
+    {
+        "name": KEY_HEADER,
+        "in": "header",
+        "description": "A repeat with the same key gets the first answer, and does nothing.",
+        "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY},
+    },
+    {
+        "name": AGE_HEADER,
+        "in": "header",
+        "description": "On a retry, the seconds since the first attempt. 409 if that may be forgotten.",
+        "schema": {"type": "integer", "minimum": 0},
+    },
+]
 
 
 class Error(msgspec.Struct):
@@ -68,6 +83,8 @@ def _operation(endpoint: ApiEndpoint, schema_of: dict[object, Json], components:
             {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
             for name, schema in query["properties"].items()
         )
+    if endpoint.method != "GET":
+        parameters += _IDEMPOTENCY
     operation = {
         "operationId": endpoint.function.__name__,
         "summary": summary,
