@@ -13,7 +13,7 @@ from common.ratelimit import RateLimit
 from common.tasks import wait_for
 from scheduler.alerts.journal import Journal
 from scheduler.alerts.model import ChannelHealth
-from scheduler.alerts.notify.channels import SENDERS, send
+from scheduler.alerts.notify.channels import send, sender_of
 from scheduler.alerts.notify.channels.base import ChannelMessage, DeliveryError
 from scheduler.alerts.notify.deliveries import DeliveryLog
 from scheduler.alerts.notify.formatting import fitting, headline
@@ -74,7 +74,7 @@ class Notifier:
         if channel != self._channel:
             if self._channel:
                 self.stop_waiting()  # the edit may have fixed it
-            self._channel, limits = channel, SENDERS[type(channel)]
+            self._channel, limits = channel, sender_of(channel)
             self._rate = RateLimit(SECOND / limits.spacing, limits.burst, self._clock)
         self._work.set()
 
@@ -160,7 +160,7 @@ class Notifier:
         return bool(self._retry.error and self.outbox) or self._clock() < self._dropped_at + DROP_LISTED_FOR
 
     async def _send_next(self, channel: Channel, rate: RateLimit) -> None:
-        limits = SENDERS[type(channel)]
+        limits = sender_of(channel)
         queued = self.outbox.first(self._batch_size or limits.batch)
         if self._drop_orphans(queued):
             return
