@@ -245,7 +245,11 @@ def _id_in_file(spec: Spec, check_id: str) -> str:
 def export_check(spec: Spec, regions: Sequence[str], check_id: str = "") -> Exported:
     """With a `check_id`, its variables have names that those of no other check have."""
     placeholders = _Placeholders(spec.secrets, f"{_id_in_file(spec, check_id)}_" if check_id else "")
-    return Exported(_spec_keys(spec, regions, placeholders), placeholders.secrets)
+    keys = _spec_keys(spec, regions, placeholders)
+    if check_id and spec.id == ADHOC_ID:
+        # One attempt suits a check, but a monitor that kept to it would page for each lost packet.
+        keys = _given(keys | {"retry": spec.attempts if spec.attempts > 1 else None})
+    return Exported(keys, placeholders.secrets)
 
 
 def monitor_yaml(spec: Spec, regions: Sequence[str], check_id: str = "") -> str:

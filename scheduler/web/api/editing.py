@@ -130,8 +130,6 @@ class EditingApi:
         entry = Entry("monitor", new.id or self.free_id(check.target))
         keys: dict[str, Any] = {"name": _literal(new.name)} if new.name else {}
         keys |= asked.keys | {"frequency": _literal(new.frequency)}
-        if keys.get("retry") == 1:  # Right for one look, but a monitor would page for each lost packet.
-            del keys["retry"]
         if new.regions is not None:
             keys["regions"] = list(map(_literal, new.regions))
         if new.notify:

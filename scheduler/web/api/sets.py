@@ -11,7 +11,7 @@ from scheduler.applied_sets import AppliedSets, SetOutcome
 from scheduler.config.sources.sets import MAX_BYTES, SetContent
 from scheduler.state.sets import SetVersion
 from scheduler.web.api.endpoint import ApiEndpoint, Input, found
-from scheduler.web.auth.roles import Caller
+from scheduler.web.auth.roles import Caller, with_large_body
 
 DASHBOARD = "dashboard"
 """The set of the monitors and channels that are made in the dashboard."""
@@ -43,8 +43,8 @@ class SetView(Struct):
 class UploadEndpoint(ApiEndpoint):
     """Takes a body as large as a set."""
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
-        return await super().handle(request.clone(client_max_size=MAX_BYTES))
+    def route(self) -> web.RouteDef:
+        return with_large_body(super().route(), MAX_BYTES)
 
 
 @dataclass

@@ -72,6 +72,12 @@ class CheckForm:
     def options(self) -> list[Field]:
         return [*self.request, *self.assertions, *self.settings]
 
+    def forget_problems(self) -> None:
+        """For a form that is still being filled in."""
+        for outer in self.options:
+            for each in outer.walk():
+                each.problems.clear()
+
     @property
     def refused(self) -> bool:
         fields = [*self.options, *filter(None, [self.address])]
@@ -133,8 +139,6 @@ def typed_for_check(keys: dict[str, Any]) -> Values:
     values = {"kind": kind} | typed_for(struct, request, _prefix(kind))
     values |= typed_for_key(keys_of(Spec)["assertions"], keys.get("assertions", []), "assertions")
     values |= {key: str(keys[key]).lower() for key in _SETTINGS if key in keys}
-    if values.setdefault("retry", str(keys_of(Spec)["attempts"].default)) == "1":
-        del values["retry"]
     if names := _address_keys(kind):
         address = request[names[0]]
         if "port" in request:

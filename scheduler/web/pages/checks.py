@@ -103,7 +103,9 @@ class CheckPages:
         if values.keys() & {"add", "remove", "become", "redraw"}:
             values = change_rows(values, values.get("add", ""), values.get("remove", ""))
             values["kind"] = values.get("become", values.get("kind", ""))
-            return await self._form(request, Filled(request, values, regions))
+            filled = Filled(request, values, regions)
+            filled.check.forget_problems()
+            return await self._form(request, filled)
         filled, status = Filled(request, values, regions), 400
         try:
             if asked := await self._asked(request, filled):

@@ -10,6 +10,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from common.errors import BadInput
+from scheduler.config.problems import Problem
 from scheduler.config.schema.entries import Entry, InvalidText
 from scheduler.config.schema.export import to_yaml
 from scheduler.fleet.checkers import Fleet
@@ -67,12 +68,7 @@ class EditingPages:
             return _done(request, await self.api.save_check(id, new, caller))
         except InvalidText as error:
             entry, text, _ = await self.api.draft(id, new, caller)
-            at = ".".join(entry.path)
-            named = [
-                (p, p.key.removeprefix(f"{at}.") if p.key.startswith(f"{at}.") else "id")
-                for p in error.problems
-            ]
-            if place_problems(fields.values(), [type(p)("", 0, key, p.message) for p, key in named]):
+            if place_problems(fields.values(), (_within(entry, problem) for problem in error.problems)):
                 # The scheduler no longer has the check's secrets, so they must be written again.
                 return await self._editor(request, None, text, problem=str(error), status=400)
             return await self._save_form(request, new, fields, 400)
@@ -173,6 +169,12 @@ def _entry(request: web.Request) -> Entry:
     )
 
 
+def _within(entry: Entry, problem: Problem) -> Problem:
+    """The problem by its key in the monitor. One that is with the monitor as a whole is about its id."""
+    _, is_inside, key = problem.key.partition(f"{'.'.join(entry.path)}.")
+    return Problem("", 0, key if is_inside else "id", problem.message)
+
+
 def _text(form: dict[str, list[str]]) -> str:
     return form.get("yaml", [""])[0].replace("\r\n", "\n")
 
@@ -183,7 +185,7 @@ def _page_of(entry: Entry) -> str:
 
 def _save_fields(new: NewMonitor) -> dict[str, Field]:
     fields = [
-        Field("name", "Name", "line", new.name, placeholder="The same as the id"),
+        Field("name", "Name", "line", new.name, placeholder="Its id"),
         Field("id", "Id", "line", new.id, hint="For links and history. It cannot be changed."),
         Field(
             "frequency", "Check every", "menu", new.frequency, options=[(each, each) for each in FREQUENCIES]

@@ -50,6 +50,7 @@ OPTIONS = {
     "lt": "is less than",
     "lte": "is at most",
     "not_contains": "does not contain",
+    "not_matches": "does not match",
     "empty": "is empty",
     "not_empty": "is not empty",
     "length_eq": "has the length",
@@ -67,7 +68,6 @@ PLACEHOLDERS = {
     "records": "A, MX",
     "service": "The whole server",
     "ipVersion": "Either",
-    "method": "GET, or POST with a body",
     "jsonBody": "$.token",
     "timeout": "45s",
     "retry": "1",
@@ -80,6 +80,7 @@ PLACEHOLDERS = {
     "certificateDays.target": "14",
 }
 HINTS = {
+    "method": "POST if there is a body.",
     "send": "A line break is sent as CR LF.",
     "capture": "Give each a name and one source. Later steps use it as {{name}}.",
 }

@@ -120,8 +120,8 @@ def struct_fields(struct: type[Struct], values: Values, prefix: str, skip: Seque
     rare = [fields.pop(key.name) for key in keys if key.name in FOLDED or key.types == (bytes,)]
     if len(rare) < 3:
         return sorted([*fields.values(), *rare], key=_layout)
-    title = ", ".join(each.label for each in reversed(rare) if "base64" not in each.label) + " and base64"
-    return sorted([*fields.values(), Field("", title, "fold", children=rare)], key=_layout)
+    fold = Field("", f"{rare[-1].label} and more", "fold", children=rare[::-1])
+    return sorted([*fields.values(), fold], key=_layout)
 
 
 def _layout(each: Field) -> int:
@@ -183,12 +183,13 @@ def _assertion(owner: type[Struct], values: Values, name: str) -> list[Field]:
     fields = {key: _simple(keys[key], values, f"{name}.{key}") for key in ("kind", "key", "compare", *keys)}
     what = fields["kind"]
     what.label, what.options, what.redraws = "Test", [(kind, OPTIONS.get(kind, kind)) for kind in kinds], True
-    what.value = what.typed or next(iter(kinds), None)
-    if key_words := PLACEHOLDERS.get(f"{what.value}.key"):
-        fields["key"].label, fields["key"].placeholder = label_of(f"{what.value}.key"), key_words
+    drawn = what.typed if what.typed in kinds else next(iter(kinds), "")
+    what.value = what.typed or drawn
+    if key_words := PLACEHOLDERS.get(f"{drawn}.key"):
+        fields["key"].label, fields["key"].placeholder = label_of(f"{drawn}.key"), key_words
     else:
         del fields["key"]
-    fields["target"].placeholder = PLACEHOLDERS.get(f"{what.value}.target", "")
+    fields["target"].placeholder = PLACEHOLDERS.get(f"{drawn}.target", "")
     return list(fields.values())
 
 

@@ -67,7 +67,7 @@
       if (!options.some((field) => field.value)) followAddress(form.elements.target.value.trim());
     };
     form.addEventListener("input", ({ target }) => target.id === "target" && target.value.includes("://") && follow());
-    document.getElementById("more").addEventListener("toggle", (event) => {
+    document.getElementById("all-options").addEventListener("toggle", (event) => {
       if (event.target.open && form.elements.kind.value === "http") follow();
     });
   }

@@ -57,7 +57,6 @@ def test_every_key_of_every_kind_has_a_field(kind):
 REQUESTS = """
 http:
   timeout: 5s
-  retry: 3
   certificateWarning: false
   request:
     url: https://a.test/x?token=hunter0&literal=$${X}
@@ -97,7 +96,7 @@ def test_a_check_of_each_kind_fills_the_form_that_asks_for_it_again(tmp_path):
     monitors = read_monitors(tmp_path, "monitors:" + indent(REQUESTS, "  ")).monitors
     assert monitors.keys() == kind_labels().keys()
     for monitor in monitors.values():
-        spec = replace(monitor.spec, id="adhoc")
+        spec = replace(monitor.spec, id="adhoc", attempts=3 if monitor.id == "http" else 1)
         keys, secrets = export_check(spec, ["ams"], "c0ffee")
         values = typed_for_check(keys)
         assert "hunter" not in str(values)
