@@ -49,6 +49,7 @@ from scheduler.web.pages.rendering import Assets, Renderer
 from scheduler.web.pages.report import ReportPages
 from scheduler.web.pages.sets import SetPages
 from scheduler.web.pages.status import StatusPages
+from scheduler.web.query import refuse_ignored_parameters
 from scheduler.web.status_cache import StatusCache
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,7 @@ def build_app(scheduler: Scheduler) -> web.Application:
             explain_refusals(renderer),
             auth.admit,
             Actions(clock).once,
+            refuse_ignored_parameters,
         ]
     )
     app.on_startup.append(refuse_undeclared_routes)
