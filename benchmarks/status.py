@@ -46,8 +46,8 @@ async def store_observed_time(site, monitors):
     rows = [(id, at, at, at + 100 * DAY // RUNS - HOUR) for id in monitors for at in starts]
     sql = "INSERT INTO observed_runs VALUES (?, ?, ?, ?)"
     await site.scheduler.db.write(lambda db: db.executemany(sql, rows))
-    for terms in recorder.terms.values():
-        terms[0] = replace(terms[0], start=starts[-1])
+    for id, (term,) in recorder.terms.items():
+        recorder.terms[id] = (replace(term, start=starts[-1]),)
 
 
 async def prepare(site, incidents, failing):
@@ -66,7 +66,7 @@ async def prepare(site, incidents, failing):
 
 
 async def run(monitors, incidents, failing, rounds, postgres):
-    times, pick = defaultdict(list), random.Random(1)
+    times, cpu, pick = defaultdict(list), defaultdict(list), random.Random(1)
     more = {"database_url": shared_server().new_database(None)} if postgres else {}
     with tempfile.TemporaryDirectory() as folder:
         async with open_site(Path(folder), monitor_file(monitors), **more) as site:
@@ -81,11 +81,17 @@ async def run(monitors, incidents, failing, rounds, postgres):
                 }
                 for path in PATHS:
                     site.clock.now += FRESH_FOR
-                    began = time.perf_counter()
+                    began, cpu_began = time.perf_counter(), time.process_time()
                     (await site.visitor.get(path.format(**values))).raise_for_status()
                     times[path].append((time.perf_counter() - began) * SECOND)
+                    cpu[path].append((time.process_time() - cpu_began) * SECOND)
     return {
-        path: {"p50 ms": percentile(ms, 0.5), "p95 ms": percentile(ms, 0.95)} for path, ms in times.items()
+        path: {
+            "p50 ms": percentile(ms, 0.5),
+            "p95 ms": percentile(ms, 0.95),
+            "p95 CPU ms": percentile(cpu[path], 0.95),
+        }
+        for path, ms in times.items()
     }
 
 

@@ -67,7 +67,8 @@ def narrate(incident: Incident, entries: Iterable[TimelineEntry]) -> list[Timeli
     """Return the timeline, oldest first. An incident with no entries gets what its own fields tell."""
     recorded = sorted(entries, key=lambda entry: (_SEQUENCE.get(entry.detail, -1), len(entry.key), entry.key))
     items = [*_beginning_and_end(incident), *map(_item, [*recorded, *_unrecorded(incident, recorded)])]
-    return sorted(items, key=lambda item: (item.at, _ORDER.index(item.kind)))
+    last = None if incident.monitor_id else "ended"  # It follows the update or retraction that caused it.
+    return sorted(items, key=lambda item: (item.at, item.kind == last, _ORDER.index(item.kind)))
 
 
 def _item(entry: TimelineEntry) -> TimelineItem:
@@ -87,7 +88,7 @@ def _beginning_and_end(incident: Incident) -> Iterator[TimelineItem]:
         yield TimelineItem(incident.started_at, "opened", f"{incident.status.capitalize()} by quorum", cause)
     if incident.ended_at is not None:
         lasted = format_duration(round(incident.ended_at - incident.started_at, -3))
-        ending = ENDINGS.get(incident.ending or "", "Ended")
+        ending = ENDINGS.get(incident.ending or "", "Ended") if incident.monitor_id else "Ended"
         yield TimelineItem(incident.ended_at, "ended", f"{ending}, after {lasted}")
 
 

@@ -177,9 +177,8 @@ class TimelineRepository:
         return await self._db.read(lambda db: [_entry(*row) for row in _rows(db, sql, ids)])
 
     async def lately_updated(self, limit: int) -> list[str]:
-        """Read the ids of the incidents that have the newest updates."""
-        sql = """SELECT incident_id FROM incident_entries WHERE kind = 'update'
-            GROUP BY incident_id ORDER BY max(last_at) DESC LIMIT ?"""
+        """Read the ids of the incidents that have the newest `limit` updates."""
+        sql = "SELECT incident_id FROM incident_entries WHERE kind = 'update' ORDER BY last_at DESC LIMIT ?"
         return await self._db.read(lambda db: [key for (key,) in db.execute(sql, (limit,))])
 
 

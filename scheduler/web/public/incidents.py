@@ -14,6 +14,7 @@ from scheduler.state.timeline import Outline
 from scheduler.web.public.model import PublicIncident, PublicUpdate
 
 LATEST = 50
+LATEST_UPDATES = 200
 MAX_CHANGES = 20
 """Of one monitor that goes back and forth between degraded and down, the last so many are told."""
 _LOOK_BACK = (DAY, 10 * DAY, 100 * DAY, FOREVER)
@@ -52,7 +53,7 @@ class PublicIncidents:
             runs = await self.between(max(0, self._now - span), FOREVER)
             if sum(run[-1].ended_at is not None for run in runs) >= LATEST:
                 break
-        updated = await self.reader.lately_updated(LATEST)
+        updated = await self.reader.lately_updated(LATEST_UPDATES)
         older = await self.reader.incidents([*updated - {part.id for run in runs for part in run}])
         runs += await self._runs(Outline.of(each) for each in older.values() if not each.retracted)
         ongoing = [run for run in runs if run[-1].ended_at is None]

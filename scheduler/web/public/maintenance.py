@@ -58,13 +58,11 @@ def _windows(calendar: Calendar, now: int) -> Iterator[Interval]:
 def _told(window: Interval, monitors: list[Monitor], holds: Sequence[Hold], now: int) -> PublicMaintenance:
     start, end = window
     declared = [
-        hold
-        for hold in holds
-        if max(start, hold.starts_at) < min(end, hold.ends_at) and _covers(hold, monitors)
+        hold for hold in holds if start <= hold.starts_at < hold.ends_at <= end and _covers(hold, monitors)
     ]
     names = sorted((monitor.name for monitor in monitors), key=str.casefold)
     return PublicMaintenance(
-        id=stable_id(start, declared[0].id if declared else end),
+        id=stable_id(start, end),
         state="planned" if now < start else "active" if now < end else "over",
         starts_at=start,
         ends_at=end,

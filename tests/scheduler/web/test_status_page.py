@@ -376,6 +376,31 @@ async def test_updates_survive_a_restart_and_a_backup(database_url, tmp_path):  
             assert (now["incidents"], len(told), now["complete"]) == (told, 2, True)
 
 
+async def test_updates_that_the_database_never_took_reach_the_next_scheduler(tmp_path):
+    async def away(*_, **__):
+        raise Unavailable("the disk is full")
+
+    async with open_site(tmp_path, MONITORS) as site:
+        site.scheduler.db.write = away
+        id = (await post(site, "/incidents", title="Mail is late", message="Looking."))["id"]
+        await post(site, f"/incidents/{id}/correct-update", status="identified")
+        [told] = (await status(site))["incidents"]
+    async with open_site(tmp_path, MONITORS) as site:
+        assert (await status(site))["incidents"] == [told]
+
+
+async def test_a_mass_outage_is_counted_and_hides_neither_an_update_nor_its_monitors(site, monkeypatch):
+    for name in ("api.status.PAGE_SIZE", "pages.status.PAGE_SIZE", "public.present.ONGOING_SHOWN"):
+        monkeypatch.setattr(f"scheduler.web.{name}", 1)
+    await update(site, await outage(site, "api"), "identified", "One cause.")
+    for outcome in ("degraded", "error") * 3:
+        await site.report("inner", api=outcome, shop="degraded", blog="success")
+    await site.report("inner", api="error", shop="error", blog="success")
+    page = (await site.visitor.get("/status")).text
+    assert all(words in page for words in ("2 ongoing incidents", "And 1 more", "One cause.", "Page 1 of 3"))
+    assert re.findall(r'"name">(\w+)', page) == ["Shop"]
+
+
 async def test_the_commands(site, tmp_path):
     async def run(*words):
         done = await farcheck(tmp_path, "incident", *words, SCHEDULER_URL=site.url, DASHBOARD_TOKEN=TOKEN)
