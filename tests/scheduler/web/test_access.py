@@ -14,6 +14,7 @@ PUBLIC = {
     *("/status/history", "/status/incidents/{id}", "/status/badges"),
     *("/api/status/history", "/api/status/incidents/{id}"),
 }
+CATCH_ALL = ("/heartbeat/{rest}", "/status/{rest}")
 SECRETS = [TOKEN, CRON_SECRET, API_KEY, "hunter2pass", "header-secret"]
 PRIVATE = ["payroll", "salaries", "finance", "inner-", "asleep", "127.0.0.1", *REGIONS]
 
@@ -32,19 +33,17 @@ async def test_only_public_routes_answer_without_a_login_and_they_reveal_nothing
     check = (await site.api.post("/checks", json={"monitorId": "payroll"})).json()
     answered, walked = set(), 0
     methods = {route.method for route in site.app.router.routes()}
-    async for pattern, response in walk(site, ["shop", "payroll", check["id"]], methods):
+    incidents = [site.scheduler.alerts.state(id).incident_id for id in ("shop", "payroll")]
+    async for pattern, response in walk(site, ["shop", "payroll", check["id"], *incidents], methods):
         walked += 1
         if response.status_code == 200:
             answered.add(pattern)
         elif response.status_code == 303:
             assert response.headers["location"].startswith("/login")
         else:
-            assert response.status_code in (401, 403) or pattern in {*PUBLIC, "/heartbeat/{rest}"}, pattern
-        assert [
-            word
-            for word in PRIVATE + SECRETS
-            if word in response.text.replace(f"{site.url}/status", "").lower()
-        ] == [], pattern
+            assert response.status_code in (401, 403) or pattern in {*PUBLIC, *CATCH_ALL}, pattern
+        text = response.text.lower().replace(f"{site.url}/status", "")  # A badge's code has this address.
+        assert [word for word in PRIVATE + SECRETS if word in text] == [], pattern
     assert answered == PUBLIC
     assert walked > 50
 
