@@ -12,7 +12,7 @@ from pathlib import Path
 PARTS = [
     *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "steps", "checker_api"),
     *("transports", "scheduling", "alerts", "config", "commands", "history", "backup", "dashboard"),
-    *("incidents", "availability", "holds", "scrape", "waiting", "jobs"),
+    *("incidents", "availability", "holds", "scrape", "waiting", "jobs", "fleet"),
 ]
 RESULTS = Path("build/bench")
 
