@@ -1,6 +1,7 @@
 """One sender for each kind of channel, and the helpers that they share."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from scheduler.config.channels import (
     Webhook,
 )
 from scheduler.state.alert_types import Notice
+
+log = logging.getLogger(__name__)
 
 
 class Sender(NamedTuple):
@@ -68,7 +71,8 @@ async def send(channel: Channel, message: ChannelMessage) -> None:
     except TimeoutError:
         raise DeliveryError("no answer in time") from None
     except Exception as error:  # its text may quote the channel's URL
-        raise DeliveryError(f"the message could not be sent ({type(error).__name__})") from None
+        log.error("sending a message failed unexpectedly with %s", type(error).__name__)
+        raise DeliveryError("farcheck failed while sending it; the scheduler's log has more") from None
 
 
 async def send_test(channel: Channel, public_url: str) -> None:

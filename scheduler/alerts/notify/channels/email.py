@@ -10,8 +10,8 @@ import aiosmtplib
 
 from common.clock import SECOND
 from common.model.spec import Tls
+from common.network_errors import describe
 from scheduler.alerts.notify.channels.base import TIMEOUT, ChannelMessage, DeliveryError
-from scheduler.alerts.notify.channels.http import describe
 from scheduler.alerts.notify.channels.tls import client_context
 from scheduler.alerts.notify.formatting import compose, plain_text
 from scheduler.config.channels import Email

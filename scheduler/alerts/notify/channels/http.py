@@ -1,8 +1,6 @@
 """An HTTP request to a URL that is itself a secret."""
 
 import asyncio
-import os
-import socket
 import ssl
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -13,6 +11,7 @@ import msgspec
 from common.backoff import parse_retry_after
 from common.clock import SECOND
 from common.model.results import Json
+from common.network_errors import describe
 from scheduler.alerts.notify.channels.base import TIMEOUT, ChannelMessage, DeliveryError, unlogged
 
 _BAD_CONTENT = (400, 413, 422)
@@ -63,23 +62,3 @@ async def request(
             rejected=status in _BAD_CONTENT,
             retry_after=round(SECOND * parse_retry_after(response.headers.get("retry-after", ""), 3600)),
         )
-
-
-def describe(error: BaseException) -> str:
-    """Name the cause of a network error, without the address that its own text contains."""
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, TimeoutError):
-            return "no answer in time"
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return "the server's certificate is not trusted, has expired or is for another name"
-        if isinstance(cause, ssl.SSLError):
-            return "the TLS handshake failed"
-        if isinstance(cause, socket.gaierror):
-            return "the host name does not resolve"
-        if isinstance(cause, OSError) and cause.errno:
-            return os.strerror(cause.errno).lower()
-        cause = (
-            cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
-        )
-    return f"the connection failed ({type(error).__name__})"
