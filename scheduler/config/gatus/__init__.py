@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unicodedata import normalize
 
 from common.errors import BadInput
 from scheduler.config.gatus.alerting import Alerting
@@ -115,7 +116,8 @@ class _Output:
         del notes[start:]
 
     def _id(self, item: Section) -> str:
-        words = (re.sub(r"[\W_]+", "-", text(item, key).lower()).strip("-") for key in ("group", "name"))
+        names = (normalize("NFC", text(item, key)).lower() for key in ("group", "name"))
+        words = (re.sub(r"[\W_]+", "-", name).strip("-") for name in names)
         id = "_".join(word[:80] for word in words if word) or "endpoint"
         self._repeats[id] += 1
         return f"{id}.{self._repeats[id]}" if self._repeats[id] > 1 else id

@@ -205,7 +205,11 @@ def _mattermost(p: Provider) -> Data:
 
 def _rocketchat(p: Provider) -> Data:
     base, _, token = p["webhook-url"].rpartition("/hooks/")
-    if (server := _server("rocket", base)) and server.count("/") == 2 and re.fullmatch(r"\w+/\w+", token):
+    if (
+        (server := _server("rocket", base))
+        and server.count("/") == 2
+        and re.fullmatch(r"[A-Za-z0-9]+/[A-Za-z0-9]+", token)
+    ):
         return p.apprise(
             server.replace("://", f"://{quote(token, safe='')}@"), to=p.get("channel"), avatar="no"
         )

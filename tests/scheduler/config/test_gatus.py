@@ -190,6 +190,10 @@ def test_a_certificate(convert, limit, days, notes):
     )
 
 
+def test_an_accent_gives_the_same_id_however_it_is_encoded(convert):
+    assert list(convert({"name": "Cafe\u0301"})[0].monitors) == ["caf\u00e9"]
+
+
 def test_notes_are_grouped(write):
     slow = [PLAIN | {"conditions": ["[STATUS] == 200", f"[RESPONSE_TIME] < {n}"]} for n in range(1, 51)]
     text, notes = import_gatus(write(yaml.safe_dump({"endpoints": [*slow, PLAIN | {"url": "udp://a:1"}]})))
