@@ -206,6 +206,6 @@ async def test_an_applied_monitor_links_to_its_set_and_the_log_says_who_applied_
     applied = await farcheck(tmp_path, "apply", "set.yaml", "--name", "team", **login)
     assert applied.returncode == 0, applied.stderr
     await site.log_in()
-    assert 'in the set <a href="/sets/team">' in (await site.visitor.get("/monitors/new")).text
+    assert 'from the set <a href="/sets/team">' in (await site.visitor.get("/monitors/new")).text
     assert "in the set" not in await text_of(site, "/monitors/shop")
     assert "ci set.apply team" in await text_of(site, "/audit")
