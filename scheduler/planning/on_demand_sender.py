@@ -30,13 +30,20 @@ from scheduler.state.on_demand import OnDemandRepository, StoredCheck
 log = logging.getLogger(__name__)
 
 START_WITHIN = MINUTE
-"""How long each attempt may wait to start, in a queue or on its checker."""
+"""How long each attempt of a check for now may wait to start, in a queue or on its checker."""
 BETWEEN_ATTEMPTS = 5 * SECOND
 GRACE = 20 * SECOND
 """For a checker whose clock is behind, and for the result to arrive."""
 PERSON_WAITS = 3 * SECOND
+"""How long a check for now waits for a region to have a checker."""
 BOOKING_WAITS = 10 * MINUTE
-"""How long a booking waits for a region to have a checker. A check for now waits PERSON_WAITS."""
+"""How long a booking waits for a region to have a checker, and then for each attempt to start."""
+
+
+class _Attempts(msgspec.Struct):
+    """All that is read of a stored spec, which a newer version may have written."""
+
+    attempts: int = 3
 
 
 def time_limit(spec: Spec) -> int:
@@ -126,9 +133,11 @@ class OnDemandSender:
 
     async def _send(self, check: StoredCheck, line: bytes) -> None:
         regions = [region for region in check.regions if region not in check.results]
-        check = check._replace(at=self._start_time(check.at))
+        wait = START_WITHIN if check.id in self._for_now else BOOKING_WAITS
+        longer = (wait - START_WITHIN) * msgspec.json.decode(line, type=_Attempts).attempts
+        check = check._replace(at=self._start_time(check.at), time_limit=check.time_limit + longer)
         self._rounds.expect(check.id, check.at, line)
-        line = _with_short_wait(line)
+        line = _with_wait(line, wait)
         starts = await asyncio.gather(*(self._send_to(region, check, line) for region in regions))
         limit = check.time_limit + max(starts, default=check.at) - check.at
         await _until_stored(partial(self._repository.mark_sent, check.id, check.at, limit))
@@ -201,9 +210,6 @@ async def _until_stored(write: Callable[[], Awaitable[None]]) -> None:
             await asyncio.sleep(5)
 
 
-def _with_short_wait(line: bytes) -> bytes:
-    """Cap the spec's interval, which every version of the checker takes as how late it may start."""
-    fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
-    if int(bytes(fields.get("interval", b"0"))) <= START_WITHIN:
-        return line
-    return msgspec.json.encode({**fields, "interval": START_WITHIN})
+def _with_wait(line: bytes, wait: int) -> bytes:
+    """Set the spec's interval, which every version of the checker takes as how late it may start."""
+    return msgspec.json.encode({**msgspec.json.decode(line, type=dict[str, msgspec.Raw]), "interval": wait})

@@ -122,6 +122,19 @@ async def test_a_booking_waits_for_a_region_that_is_restarting():
     )
 
 
+@pytest.mark.parametrize(("delay", "runs"), [(90, 1), (599, 1), (601, 0)])
+@virtual
+async def test_a_booking_in_a_lasting_queue_runs_late_after_its_checker_was_restarted(delay, runs):
+    scheduler = await start_scheduler(MemoryDatabase(), CONFIG, queue := Queue())
+    check = await scheduler.on_demand.create(spec("booked"), ["ams"], EPOCH + 10 * SECOND)
+    async with running(scheduler.on_demand.run()), running_checker() as rig:
+        await until(10 + delay)
+        rig.deliver(queue.sent[0][2])
+        await asyncio.sleep(5)
+        assert (await scheduler.on_demand.get(check.id)).state == "running"
+    assert len(rig.targets.times("booked")) == runs
+
+
 @virtual
 async def test_a_new_leader_cannot_cancel_what_the_old_one_sent_and_its_repeat_is_not_run():
     db, queue = MemoryDatabase(), Queue()

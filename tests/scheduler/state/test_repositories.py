@@ -10,6 +10,7 @@ from common.model.results import DeadLetter, OnDemandResult, Verdict
 from scheduler.state import dead_letters, on_demand
 from scheduler.state.alert_types import Incident, Notice, Record, Retry
 from scheduler.state.alerts import AlertChanges, AlertRepository, decode_votes
+from scheduler.state.audit import AuditEntry, AuditRepository
 from scheduler.state.dead_letters import DeadLetterRepository
 from scheduler.state.ledger import Changes, LedgerRepository
 from scheduler.state.on_demand import OnDemandRepository, StoredCheck
@@ -155,3 +156,19 @@ async def test_routes(db):
     assert [await repository.load(setting) for setting in ("old", "pubsub")] == [None, "nats"]
     await repository.delete_others("nats")
     assert await repository.load("pubsub") is None
+
+
+async def test_dead_letters_and_the_audit_log_are_read_from_an_offset(db):
+    letters, log = DeadLetterRepository(db), AuditRepository(db)
+    assert await letters.oldest_at() == 0
+    for n in range(3):
+        await letters.add([DeadLetter("checker-ams", f"why {n}", b"%d" % n)], NOW + n)
+        await log.add([AuditEntry(n + 1, NOW, "ci", "check.run", f"run {n}")])
+    pages = [await letters.newest(2, lambda *row: row[3], offset) for offset in (0, 2, 4)]
+    assert (pages, await letters.oldest_at()) == ([["why 2", "why 1"], ["why 0"], []], NOW)
+    assert [entry.detail for entry in await log.newest(2, offset=2)] == ["run 0"]
+    assert [await log.count(*chosen) for chosen in [(None, "", ""), (3, "ci", ""), (None, "x", "")]] == [
+        3,
+        2,
+        0,
+    ]
