@@ -13,6 +13,7 @@ PARTS = [
     *("checker", "timing", "hanging", "bodies", "probe_cost", "protocols", "steps", "checker_api"),
     *("transports", "scheduling", "alerts", "config", "commands", "history", "backup", "dashboard"),
     *("incidents", "availability", "holds", "scrape", "waiting", "jobs", "fleet"),
+    *("editing", "live", "status"),
 ]
 RESULTS = Path("build/bench")
 

@@ -16,6 +16,7 @@ from scheduler.state.sessions import SessionRepository
 from scheduler.state.tokens import TokenRepository
 from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
+from scheduler.web.api.editing import EditingApi
 from scheduler.web.api.fleet import FleetApi
 from scheduler.web.api.holds import HoldsApi
 from scheduler.web.api.incidents import IncidentsApi
@@ -40,6 +41,7 @@ from scheduler.web.job_calls import JobCalls
 from scheduler.web.metrics import Metrics
 from scheduler.web.pages.access import AccessPages
 from scheduler.web.pages.checks import CheckPages
+from scheduler.web.pages.editing import EditingPages
 from scheduler.web.pages.fleet import FleetPages
 from scheduler.web.pages.holds import HoldPages
 from scheduler.web.pages.incidents import IncidentPages
@@ -120,16 +122,20 @@ def _add_dashboard(
     fleet = FleetApi(s.status, s.alerts, s.router, s.fleet, s.dead_letters, s.preflights)
     status = StatusApi(s.live_config, cache, s.alerts, s.clock, s.availability, s.holds)
     sets = SetsApi(s.sets)
+    editing = EditingApi(s.sets, s.live_config, checks)
     holds = HoldsApi(s.holds, s.live_config, s.clock)
     jobs = JobsApi(s.jobs, s.settings.public_url)
     incidents = IncidentsApi(s.live_config, s.alerts, s.history, s.clock)
-    add_api(app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds, report)
+    add_api(
+        app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds, report, editing
+    )
     app.add_routes(ReportPages(report, s.live_config, renderer, s.clock).routes())
     app.add_routes(HoldPages(holds, renderer).routes())
     app.add_routes(SetPages(sets, renderer).routes())
     app.add_routes(MonitorPages(monitors, s.health, renderer, jobs).routes())
     app.add_routes(IncidentPages(incidents, renderer).routes())
     app.add_routes(CheckPages(checks, cache, s.fleet, renderer).routes())
+    app.add_routes(EditingPages(editing, s.fleet, renderer).routes())
     app.add_routes(FleetPages(fleet, renderer).routes())
     app.add_routes(AccessPages(access, renderer).routes())
     app.add_routes(StatusPages(status, renderer, s.settings.public_url).routes())

@@ -8,6 +8,7 @@ from aiohttp import web
 from common.model.results import Json
 from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
+from scheduler.web.api.editing import EditingApi
 from scheduler.web.api.endpoint import ApiEndpoint
 from scheduler.web.api.fleet import FleetApi
 from scheduler.web.api.holds import HoldsApi
@@ -32,6 +33,7 @@ def add_api(
     jobs: JobsApi,
     holds: HoldsApi,
     report: ReportApi,
+    editing: EditingApi,
 ) -> None:
     @cache
     def describe() -> Json:
@@ -64,6 +66,7 @@ def add_api(
         ApiEndpoint("POST", "/api/preflights", "operator", fleet.start_preflight),
         ApiEndpoint("GET", "/api/preflights/{id}", "viewer", fleet.get_preflight),
         *sets.endpoints(),
+        *editing.endpoints(),
         *holds.endpoints(),
         ApiEndpoint("GET", "/api/tokens", "admin", access.list_tokens),
         ApiEndpoint("POST", "/api/tokens", "admin", access.create_token),

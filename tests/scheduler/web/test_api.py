@@ -171,6 +171,8 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
     await site.scheduler.dead_letters.add([DeadLetter("checker-ams", "why", b"x")])
     volumes = [{"region": "ams", "checks": 1, "halfMinuteChecks": 0}]
     hook = {"kind": "webhook", "url": TARGET}
+    own = {"monitors": {"own": {"regions": "ams", "request": {"url": TARGET}}}, "channels": {"own": hook}}
+    await site.api.post("/monitors", json={"yaml": json.dumps(own)})
     bodies = {
         "/api/checks": {"target": TARGET},
         "/api/transport": {"transport": "local"},
@@ -192,6 +194,12 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
         "/api/maintenance": {"tags": ["finance"], "for": "30m", "reason": "an upgrade"},
         "/api/maintenance/{id}/end": None,
         "/api/maintenance/{id}/cancel": None,
+        "/api/checks/{id}/save": {"id": "saved"},
+        "/api/monitors": {"yaml": json.dumps({"channels": {"third": hook}})},
+        "/api/monitors/{id}/yaml": {"yaml": json.dumps({"monitors": own["monitors"]}), "version": 1},
+        "/api/channels/{id}/yaml": {"yaml": json.dumps({"channels": own["channels"]}), "version": 1},
+        "/api/monitors/{id}/pause": None,
+        "/api/monitors/{id}/resume": None,
     }
     first = await site.api.put("/sets/team", json={"content": {"channels": {"first": hook}}})
     job = {"spec": {"id": "job", "request": {"kind": "heartbeat", "token": "t" * 16, "every": 60_000}}}
@@ -213,7 +221,8 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
                 continue
             kind, body = path.split("/")[2], None if method == "get" else bodies.get(path, {"all": True})
             kind = "edit" if path.endswith("/edit") else kind
-            url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else ids.get(kind))
+            id = "own" if path.endswith(("/yaml", "/pause", "/resume")) else ids.get(kind)
+            url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else id)
             query = (
                 {"from": 0, "to": 2**42} if any(p["name"] == "from" for p in operation["parameters"]) else {}
             )
@@ -222,7 +231,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
             if body:
                 check(body, operation["requestBody"])
                 ids.setdefault(kind, answer.get("id"))
-            if body and kind == "checks":
+            if body and path == "/api/checks":
                 row = row_of(Verdict("shop", "ams", 1, "success", 1))
                 await site.scheduler.feed.absorb([OnDemandResult(answer["id"], "ams", row)])
     served = {(route.method, route.resource.canonical) for route in site.app.router.routes()}
