@@ -10,6 +10,7 @@ from scheduler.config.calendars import Calendar, OneOff, Schedule
 from scheduler.config.channels import Webhook
 from scheduler.config.model import Escalation
 from scheduler.state.holds import Hold
+from tests.scheduler.alerts.evaluate.test_warning_alerts import rounds
 from tests.support.alerting import HOOK, START, monitor, silent
 
 UNTIL_FIVE_PAST = Schedule(Calendar(UTC, week=(((480, 485), (540, 600)),) * 7))
@@ -89,3 +90,15 @@ async def test_a_clock_that_is_set_back_into_maintenance_misses_no_page(fleet):
     await fleet.wait(10 * MINUTE)
     await fleet.rounds("xxx")
     assert fleet.heard() == ["api down", "api down"]
+
+
+@pytest.mark.parametrize(("then", "heard"), [("ccc", ["api warning"]), ("...", [])])
+async def test_a_silence_holds_a_warning_which_goes_out_afterwards_if_it_stands(fleet, then, heard):
+    await fleet.start()
+    silence(fleet, 30)
+    await rounds(fleet, *["ccc"] * 3)
+    assert fleet.alerts.state("api").warning
+    await rounds(fleet, *[then] * 24)
+    assert fleet.heard() == []
+    await rounds(fleet, *[then] * 5)
+    assert fleet.heard() == heard
