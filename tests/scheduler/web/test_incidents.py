@@ -141,7 +141,9 @@ async def test_the_list_is_paged_counted_and_filtered_by_time(site):
         assert (await site.api.get(f"/incidents?{query}")).status_code == 400
     await site.log_in()
     last = (await site.visitor.get("/incidents?limit=2&page=99")).text
-    assert "5 incidents" in last and "Page 3 of 3" in last and last.count('href="/incidents/') == 1
+    assert (
+        "5 incidents" in last and "Page 3 of 3" in last and len(re.findall('"/incidents/(?!new)', last)) == 1
+    )
 
 
 async def test_an_open_incident_is_read_and_acknowledged_while_the_database_is_away(site, monkeypatch):

@@ -255,6 +255,24 @@ async def test_bad_input_is_refused_in_words_and_a_form_keeps_its_draft(site):
     assert page.status_code == 400 and "My long draft" in page.text and "no monitor has the id" in page.text
 
 
+async def test_the_forms_open_correct_edit_and_delete(site):
+    async def send(path, **fields):
+        answer = await site.visitor.post(path, data={"csrf": csrf, **fields})
+        assert answer.status_code == 303, answer.text
+        return answer.headers["location"], (await status(site))["incidents"][0]
+
+    csrf = await site.log_in()
+    path, told = await send("/incidents/new", title="Slow", message="a\r\nb", monitors=["shop", "api"])
+    assert (told["monitors"], told["updates"][0]["message"]) == (["Shop", "API"], "a\nb")
+    [id] = re.findall(r'name="update" value="(\w+)"', (await site.visitor.get(path)).text)
+    _, told = await send(f"{path}/correct-update", update=id, status="identified", message="c")
+    assert (told["status"], told["updates"][0]["message"]) == ("identified", "c")
+    _, told = await send(f"{path}/edit", title="Stopped", impact="down")
+    assert (told["title"], told["impact"], told["monitors"]) == ("Stopped", "down", [])
+    _, told = await send(f"{path}/delete-update", update=id, status="identified", message="c")
+    assert (told["status"], told["updates"]) == ("ongoing", [])
+
+
 async def test_the_page_agrees_with_itself_when_hours_end(site, tmp_path):
     site.clock.now += DAY - site.clock.now % DAY + 9 * HOUR + 57 * MINUTE
     hours = "calendars: {office: {timezone: UTC, hours: {mon-sun: 09:00-10:00}}}"
