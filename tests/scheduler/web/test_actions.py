@@ -103,6 +103,20 @@ async def test_a_key_makes_a_call_act_once_for_each_token(site, counter):
     assert (await site.api.post("/count", **key("a"))).json() == 6
 
 
+async def test_the_openapi_document_offers_the_key_on_every_action(site):
+    for methods in (await site.api.get("/openapi.json")).json()["paths"].values():
+        for method, operation in methods.items():
+            assert ("Idempotency-Key" in str(operation["parameters"])) == (method != "get")
+
+
+async def test_a_key_leaves_each_routes_limits_as_they_are(site):
+    body = b" " * (2 << 20) + b"{"
+    assert "invalid body" in (await site.api.put("/sets/large", content=body, **key("a"))).text
+    assert (await site.api.post("/count", content=body, **key("b"))).status_code == 413
+    crowded = await site.visitor.post("/count", data={"csrf": await site.log_in(), "id": [1] * 5000})
+    assert (crowded.status_code, "too many fields" in crowded.text) == (400, True)
+
+
 async def test_a_bad_key_or_age_is_refused_in_words(site, counter):
     for options in (key(""), key("x" * 256), key("a", **{"Idempotency-Age": "-1"})):
         answer = await site.api.post("/count", **options)
