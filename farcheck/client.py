@@ -105,6 +105,13 @@ class Client:
             content = response.read()
             return self._decode(content) if content else None
 
+    def page(self, path: str, **query: Any) -> tuple[Any, int, int, int]:
+        """Return one page of a list, the length of the list, the page's number and the number of pages."""
+        with self._request("GET", path, None, query, ANSWER_SECONDS) as response:
+            items, header = self._decode(response.read()), response.headers.get
+        total = int(header("X-Total-Count", len(items)))
+        return items, total, int(header("X-Page", 1)), int(header("X-Pages", 1))
+
     def text(self, path: str) -> str:
         with self._request("GET", path, None, {}, ANSWER_SECONDS) as response:
             return response.read().decode(errors="replace")
