@@ -1,7 +1,6 @@
 """`farcheck up`."""
 
 import asyncio
-import secrets
 import sys
 import time
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from common.words import counted
 from farcheck import process
 from farcheck.client import Login
 from farcheck.commands.scheduler import scheduler_settings
-from farcheck.local import local_fleet, localised
+from farcheck.local import lasting_secret, local_fleet, localised
 from farcheck.monitors import follow_edits, load_monitors
 from farcheck.options.servers import UpOptions
 from farcheck.output import outcome_line, say
@@ -38,7 +37,7 @@ async def up(options: UpOptions) -> None:
 
     folder = options.data_folder()
     token = options.dashboard_token or Login.lasting_token(folder)
-    settings = replace(scheduler_settings(options), cron_secret=secrets.token_hex(16), dashboard_token=token)
+    settings = replace(scheduler_settings(options), cron_secret=lasting_secret(folder), dashboard_token=token)
     # Pages and queries run on threads, which must hand the interpreter back to the probes promptly.
     sys.setswitchinterval(0.001)
     fleet = local_fleet(
