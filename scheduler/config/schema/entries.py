@@ -112,6 +112,8 @@ def _read(sources: _OnlyText, kept: KeptSecrets, edited: Entry | None) -> Typed:
     # A kept secret is hidden by the key that holds it, and needs no variable's name in results.
     monitors = {id: replace(m, spec=structs.replace(m.spec, secrets=())) for id, m in config.monitors.items()}
     content = content_of(replace(config, monitors=monitors))
+    if not (content.monitors or content.channels):
+        raise BadInput("the YAML defines no monitor and no channel")
     if edited:
         kept.check_still_hidden(edited.exported(content).secrets)
         context.report.raise_any()

@@ -19,7 +19,8 @@ from common.model.redaction import redact, shown_target
 from common.model.spec import KINDS, Assertion, HttpRequest, MonitorRequest, Spec, Tls
 from common.model.spec.keys import Host, Mark, Port, Public, UrlText, Wire
 from scheduler.config.schema.adhoc import address_examples, spec_from_target
-from scheduler.config.schema.export import monitor_yaml
+from scheduler.config.schema.export import export_check, monitor_yaml
+from scheduler.web.pages.check_form import CheckForm, typed_for_check
 from tests.support.targets import HttpTarget, response
 
 ROOT = Path(__file__).parents[3]
@@ -112,6 +113,14 @@ def test_an_export_hides_every_text_that_is_not_marked_and_loads_back(read):
     env = {"API_KEY": "hunter1", "FRAME": "aHVudGVyMg==", "SCOPES": "hunter3", "LABELS": "hunter4"}
     again = read(copied, **env, URL_CREDENTIALS="me:hunter5", PASSWORD="hunter6").monitors["a"].spec
     assert replace(again, secrets=()) == spec
+
+
+def test_a_new_kind_gets_its_fields_in_the_check_form(read):
+    tour = "a: {kind: tour, visits: [{request: {url: 'https://a.example/', headers: {X-Key: hunter1}}}]}"
+    for text in (QUEUE, tour):
+        spec = replace(read(text).monitors["a"].spec, id="adhoc", attempts=1)
+        keys, secrets = export_check(spec, [], "c0ffee")
+        assert CheckForm(typed_for_check(keys)).spec(secrets) == spec
 
 
 def test_an_address_that_is_not_marked_is_not_the_target():

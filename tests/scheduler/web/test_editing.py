@@ -119,6 +119,7 @@ async def test_mistakes_are_named_by_line_and_change_nothing(full):
     laughs = "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}' if n else 'x'] * 10)}]\n" for n in range(6))
     for text, words in [
         ("", "empty"),
+        ("monitors: {}", "defines no monitor"),
         ("monitors:\n\ta: 1", "line 2: not valid YAML"),
         (one + "    frequncy: 1m", "line 4: monitors.new.frequncy: did you mean frequency?"),
         (one, "line 2: monitor new needs regions"),
