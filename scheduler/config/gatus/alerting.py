@@ -8,7 +8,8 @@ from typing import NamedTuple
 from common.clock import DAY, MINUTE, SECOND, parse_duration
 from scheduler.config.gatus.endpoints import any_duration, duration
 from scheduler.config.gatus.notes import Level, Note, Notes, note
-from scheduler.config.gatus.providers import NOT_SETTINGS, PROVIDERS, Provider, apprise_accepts
+from scheduler.config.gatus.provider_settings import NOT_SETTINGS, Provider, apprise_accepts
+from scheduler.config.gatus.providers import PROVIDERS
 from scheduler.config.gatus.reading import (
     Data,
     Untranslatable,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from common.expressions.matching import as_number, compile_pattern
 from scheduler.config.gatus import language
-from scheduler.config.gatus.language import COMPARATORS, ONE, STAR, Condition, argument, is_unknown
+from scheduler.config.gatus.language import COMPARATORS, STAR, Condition, argument, is_unknown
 from scheduler.config.gatus.notes import Level
 from scheduler.config.gatus.reading import Data, Untranslatable, variables_in
 
@@ -81,10 +81,11 @@ def _json(path: str, compare: Data) -> list[Data]:
 
 def _filter(test: str, *, wanted: bool, say: Say, shown: str = "") -> list[Data]:
     """Assert that the whole document passes a test, or that it does not."""
-    if wanted:
-        return _json(f"^[?{test}]", rule("length_eq", 1))
-    _needs_json(say)
-    return _json(f"^[?{test}]{shown}", rule("empty"))
+    if not wanted:
+        _needs_json(say)
+    if test.startswith("size(@)"):  # A document that passes may itself be empty.
+        return _json(f"^[?{test}]", rule("length_eq", int(wanted)))
+    return _json(f"^[?{test}]{shown}", rule("not_empty" if wanted else "empty"))
 
 
 def _needs_json(say: Say) -> None:
@@ -165,8 +166,8 @@ def _text(condition: Condition, say: Say) -> Data:
 
 def _trimmed(pieces: list[str], something: str) -> list[str]:
     """Keep the first pieces of a pattern from matching white space that Gatus would have trimmed."""
-    if pieces[:1] == [ONE]:
-        return [r"[^\s/]", *pieces[1:]]
+    if pieces and pieces[0].startswith("[^"):
+        return [rf"[^\s{pieces[0][2:]}", *pieces[1:]]
     if len(pieces) > 1 and pieces[0] == STAR and pieces[1].isspace():
         return [STAR, f"(?s:{something})", *pieces[1:]]
     return pieces

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from common.clock import DAY
 from common.model.spec import MAX_TIMEOUT
@@ -99,7 +100,7 @@ class Checks:
             _note_limit(condition.value, say)
         assertions = self._convert(condition, say)
         for assertion in assertions:
-            require_valid(read_assertion, assertion)
+            _require_valid(*assertion.items())
         self.assertions += [each for each in assertions if each not in self.assertions]
         self._kept.append(condition)
 
@@ -170,6 +171,11 @@ class Checks:
         self.slow_after = limit
         say(Level.CHANGED, "a slow answer makes the monitor degraded, not down. That alerts too")
         return []
+
+
+@lru_cache(maxsize=1024)
+def _require_valid(*assertion: tuple[str, object]) -> None:
+    require_valid(read_assertion, dict(assertion))
 
 
 def _holds_when_unreachable(condition: Condition) -> bool:

@@ -6,20 +6,17 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from scheduler.config.gatus.notes import Level, note
+from scheduler.config.gatus.provider_settings import Provider, apprise_accepts
 from scheduler.config.gatus.reading import (
     Data,
     Untranslatable,
     flag,
     given,
-    is_set,
     pairs,
     text,
-    texts,
     variables_in,
 )
-from scheduler.config.yaml.section import Section
 
-NOT_SETTINGS = ("default-alert", "overrides", "group")
 _CUSTOM = {
     "ALERT_DESCRIPTION": "description",
     "ENDPOINT_NAME": "name",
@@ -30,55 +27,6 @@ _CUSTOM = {
     "ALERT_TRIGGERED_OR_RESOLVED": "state",
 }
 _NTFY_PRIORITIES = {"1": "min", "2": "low", "3": "default", "4": "high", "5": "max"}
-
-
-class Provider:
-    """A provider's settings. It remembers which were read, and the variables that go into an Apprise URL."""
-
-    def __init__(self, section: Section) -> None:
-        self.section = section
-        self.read = set(NOT_SETTINGS)
-        self._values: dict[str, str] = {}
-
-    def get(self, key: str, default: str = "") -> str:
-        self.read.add(key)
-        return text(self.section, key).strip() or default
-
-    def __getitem__(self, key: str) -> str:
-        if not (value := self.get(key)):
-            raise Untranslatable(f"it has no {key}")
-        return value
-
-    def many(self, key: str) -> list[str]:
-        self.read.add(key)
-        return [part.strip() for item in texts(self.section, key) for part in item.split(",") if part.strip()]
-
-    def encoded(self, name: str, value: str) -> str:
-        """Text for an Apprise URL. A variable goes under `values`, to be encoded once it is known."""
-        if not variables_in(value):
-            return quote(value, safe="")
-        self._values[name] = value
-        return f"{{{{{name}}}}}"
-
-    def part(self, key: str) -> str:
-        return self.encoded(key, self[key])
-
-    def parts(self, key: str) -> str:
-        if not (items := self.many(key)):
-            raise Untranslatable(f"it has no {key}")
-        return "/".join(self.encoded(f"{key}-{number}", item) for number, item in enumerate(items, 1))
-
-    def apprise(self, url: str, **options: str) -> Data:
-        query = "&".join(f"{name}={self.encoded(name, value)}" for name, value in options.items() if value)
-        return given({"kind": "apprise", "url": f"{url}?{query}" if query else url, "values": self._values})
-
-    def insecure(self) -> str:
-        """Apprise's `verify` option."""
-        self.read.add("client")
-        return "no" if (client := self.section.mapping("client")) and flag(client, "insecure") else ""
-
-    def unread(self) -> list[str]:
-        return [key for key in self.section if key not in self.read and is_set(self.section, key)]
 
 
 def _server(scheme: str, url: str) -> str | None:
@@ -305,10 +253,35 @@ def _home_assistant(p: Provider) -> Data:
 
 
 def _zulip(p: Provider) -> Data:
-    bot = re.fullmatch(r"([\w-]+)-bot@.*", p["bot-email"])
+    domain = ".*" if variables_in(p["domain"]) else re.escape(p["domain"])
+    bot = re.fullmatch(rf"([\w-]+)-bot@{domain}", p["bot-email"])
     if not bot:
         raise Untranslatable("Apprise needs the bot's address as written, in the form NAME-bot@DOMAIN")
     return p.apprise(f"zulip://{bot[1]}@{p['domain']}/{p.part('bot-api-key')}/{p.part('channel-id')}")
+
+
+def _datadog(p: Provider) -> Data:
+    body = {"title": "{{summary}}", "text": "{{text}}", "alert_type": "{{state}}", "tags": p.many("tags")}
+    url = f"https://api.{p.get('site', 'datadoghq.com')}/api/v1/events"
+    return _post(url, body, {"DD-API-KEY": p["api-key"]}, ("error", "success"))
+
+
+def _logged_event(p: Provider) -> Data:
+    note(p.section, None, Level.CHANGED, "its events have other fields, so check the queries that read them")
+    return {"endpoint": "{{name}}", "status": "{{state}}", "message": "{{summary}}", "reason": "{{reason}}"}
+
+
+def _new_relic(p: Provider) -> Data:
+    host = "eu01.nr-data.net" if p.get("region") == "EU" else "newrelic.com"
+    url = f"https://insights-collector.{host}/v1/accounts/{p['account-id']}/events"
+    return _post(url, {"eventType": "GatusAlert", **_logged_event(p)}, {"X-Insert-Key": p["insert-key"]})
+
+
+def _splunk(p: Provider) -> Data:
+    body = {"event": _logged_event(p), **{key: p.get(key) for key in ("source", "sourcetype", "index")}}
+    return _post(
+        f"{p['hec-url']}/services/collector/event", body, {"Authorization": f"Splunk {p['hec-token']}"}
+    )
 
 
 def _own_json(p: Provider) -> Data:
@@ -329,6 +302,7 @@ def _ses(p: Provider) -> Data:
 PROVIDERS: dict[str, Callable[[Provider], Data]] = {
     "aws-ses": _ses,
     "custom": _custom,
+    "datadog": _datadog,
     "discord": lambda p: {"kind": "discord", "url": p["webhook-url"]},
     "email": _email,
     "github": _github,
@@ -345,6 +319,7 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
         f"msgbird://{p.part('access-key')}/{p.part('originator')}/{p.parts('recipients')}"
     ),
     "n8n": _own_json,
+    "newrelic": _new_relic,
     "ntfy": _ntfy,
     "opsgenie": _opsgenie,
     "pagerduty": lambda p: {"kind": "pagerduty", "routingKey": p["integration-key"]},
@@ -356,6 +331,7 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
     "sendgrid": lambda p: p.apprise(f"sendgrid://{p.part('api-key')}:{p['from']}/{p.parts('to')}"),
     "signal": _signal,
     "slack": lambda p: {"kind": "slack", "url": p["webhook-url"]},
+    "splunk": _splunk,
     "teams": lambda p: _native(p, _chat),
     "teams-workflows": lambda p: _native(p, _adaptive_card),
     "telegram": _telegram,
@@ -400,16 +376,3 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
         states=("trigger", "resolve"),
     ),
 }
-
-
-def apprise_accepts(url: str) -> bool:
-    import logging
-
-    import apprise  # slow to import
-
-    logger = logging.getLogger("apprise")
-    before, logger.disabled = logger.disabled, True  # It would log the URL.
-    try:
-        return apprise.Apprise.instantiate(url) is not None
-    finally:
-        logger.disabled = before

@@ -232,7 +232,7 @@ def test_alerting(convert):
 def test_thresholds_outlast_a_provider_that_is_left_out(convert):
     provider = {"api-key": "hunter2", "default-alert": {"failure-threshold": 7, "success-threshold": 4}}
     config, notes = convert(
-        {"alerts": [{"type": "datadog", "failure-threshold": 0}]}, alerting={"datadog": provider}
+        {"alerts": [{"type": "clickup", "failure-threshold": 0}]}, alerting={"clickup": provider}
     )
     assert config.monitors["a"].alert == AlertRule(None, 7, 4)
     assert [note.partition(":")[0] for note in notes] == ["left out", "left out"]

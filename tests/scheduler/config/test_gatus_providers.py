@@ -63,7 +63,7 @@ HOSTED = [
     (
         "zulip",
         {
-            "bot-email": "up-bot@z.example",
+            "bot-email": "up-bot@shop.zulipchat.com",
             "bot-api-key": "k" * 32,
             "domain": "shop.zulipchat.com",
             "channel-id": "12",
@@ -100,6 +100,7 @@ SELF_HOSTED = [
     ("teams-workflows", "webhook-url", "/w", {}, ["POST /w", "AdaptiveCard"]),
     ("telegram", "api-url", "", {"token": "1:a", "id": "5"}, ["POST /bot1:a/sendMessage"]),
     ("homeassistant", "url", "", {"token": ODD}, ["POST /api/events/gatus_alert", '"triggered"']),
+    ("splunk", "hec-url", "", {"hec-token": ODD}, ["POST /services/collector/event", f"Splunk {ODD}"]),
     ("incident-io", "url", "/e", {"auth-token": ODD}, ['"deduplication_key": "i1"', '"firing"']),
     (
         "custom",
