@@ -10,11 +10,14 @@ channels:
     url: https://hooks.example/alerts
     secret: signing-secret
     headers: {X-Team: ops}
+    method: PUT
+    body: '{"state": "{{state}}"}'
+    states: {firing: open, resolved: closed}
   chat: {kind: slack, url: "https://chat.example/hook"}
   game: {kind: discord, url: "https://game.example/hook"}
   pager: {kind: pagerduty, routingKey: abc123, url: "https://pager.example/v2/enqueue"}
-  mail: {kind: email, url: "smtp://mail.example:587", from: farcheck@shop.example, to: [ops@shop.example], tls: true}
-  push: {kind: apprise, url: "json://push.example/alerts"}
+  mail: {kind: email, url: "smtp://mail.example:587", from: farcheck@shop.example, to: [ops@shop.example], tls: true, username: ops, password: secret}
+  push: {kind: apprise, url: "json://push.example/{{path}}", values: {path: alerts}}
 calendars:
   office:
     timezone: Europe/Berlin
