@@ -1,7 +1,7 @@
 """Reads many incidents and their updates for the status page, which must answer without the database too."""
 
 import asyncio
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
@@ -45,20 +45,18 @@ class IncidentReader:
         self._remember = remember
         self._remembered = remembered
 
-    async def outlines(self, start: int, end: int, monitor_ids: Collection[str]) -> list[Outline]:
-        """Return the incidents of these monitors, and those opened by hand, that touch a range.
+    async def ended(self, start: int, end: int, monitor_ids: Collection[str]) -> list[Outline]:
+        """Return the past incidents that touch a range, with at least those of these monitors and of none.
 
-        Retracted ones are left out.
+        Here and in `ongoing`, retracted ones are left out.
         """
         few = ["", *monitor_ids] if len(monitor_ids) <= FEW_MONITORS else None
-        stored = await self._read(lambda: self._repository.outlines(start, end, few))
-        newer = self._in_memory()
-        found = [each for each in stored if each.id not in newer] + [
-            Outline.of(each)
-            for each in newer.values()
-            if not each.retracted and each.started_at < end and (each.ended_at or start) >= start
-        ]
-        return [each for each in found if each.monitor_id in monitor_ids or not each.monitor_id]
+        stored = await self._read(lambda: self._repository.ended(start, end, few))
+        return self._brought_up_to_date(stored, lambda i: start <= (i.ended_at or -1) and i.started_at < end)
+
+    async def ongoing(self) -> list[Outline]:
+        stored = await self._read(self._repository.ongoing_by_hand)
+        return self._brought_up_to_date(stored, lambda incident: incident.ended_at is None)
 
     async def lately_updated(self, limit: int) -> set[str]:
         stored = await self._read(lambda: self._repository.lately_updated(limit))
@@ -67,7 +65,7 @@ class IncidentReader:
 
     async def incidents(self, ids: Sequence[str]) -> dict[str, Incident]:
         stored = await self._read(lambda: self._repository.incidents(ids)) if ids else []
-        known = {incident.id: incident for incident in stored} | self._in_memory()
+        known = ChainMap(self._in_memory(), {incident.id: incident for incident in stored})
         return {key: known[key] for key in ids if key in known}
 
     async def updates(self, incidents: Collection[Incident]) -> dict[str, list[Update]]:
@@ -82,6 +80,11 @@ class IncidentReader:
             self._remember(incident, entries)
             found[incident.id] = standing(entries)
         return found
+
+    def _brought_up_to_date(self, stored: list[Outline], wanted: Callable[[Incident], bool]) -> list[Outline]:
+        newer = self._in_memory()
+        kept = [each for each in stored if each.id not in newer]
+        return kept + [Outline.of(each) for each in newer.values() if wanted(each) and not each.retracted]
 
     def _in_memory(self) -> dict[str, Incident]:
         return self._newer if self.complete else self._remembered.by_hand | self._newer

@@ -35,6 +35,7 @@ EntryKind = Literal[
 """In the order in which entries of one millisecond are listed. Only an `update` may be shown in public."""
 
 _decode_incident = msgspec.json.Decoder(Incident).decode
+_OUTLINES = "SELECT started_at, ended_at, monitor_id, id FROM incidents WHERE retracted = 0"
 _ADD = """
     INSERT INTO incident_entries (incident_id, key, kind, first_at, last_at, times, entry)
     VALUES (?, ?, ?, ?, ?, 1, ?)
@@ -155,17 +156,16 @@ class TimelineRepository:
         values += [limit, offset]
         return await self._db.read(lambda db: [_incident(blob) for (blob,) in db.execute(sql, values)])
 
-    async def outlines(self, start: int, end: int, monitor_ids: Collection[str] | None) -> list[Outline]:
-        """Read the incidents that touch a range and were not retracted. Give few monitors, or None."""
-        sql = """SELECT started_at, ended_at, monitor_id, id FROM incidents
-            WHERE retracted = 0 AND started_at < ? AND """
-        queries: list[tuple[str, list[object]]]
-        if monitor_ids is None:  # Apart, so that each reads only its own stretch of an index.
-            queries = [(f"{sql} ended_at >= ?", [end, start]), (f"{sql} ended_at IS NULL", [end])]
-        else:
-            sql += f"(ended_at >= ? OR ended_at IS NULL) AND monitor_id IN ({placeholders(monitor_ids)})"
-            queries = [(sql, [end, start, *monitor_ids])]
-        return await self._db.read(lambda db: [Outline(*row) for q in queries for row in db.execute(*q)])
+    async def ended(self, start: int, end: int, monitor_ids: Collection[str] | None) -> list[Outline]:
+        """Read those that touch a range, have ended and were not retracted. Give few monitors, or None."""
+        sql = f"{_OUTLINES} AND ended_at >= ? AND started_at < ?"
+        sql += "" if monitor_ids is None else f" AND monitor_id IN ({placeholders(monitor_ids)})"
+        values = [start, end, *(monitor_ids or ())]
+        return await self._db.read(lambda db: [*map(Outline._make, db.execute(sql, values))])
+
+    async def ongoing_by_hand(self) -> list[Outline]:
+        sql = f"{_OUTLINES} AND monitor_id = '' AND ended_at IS NULL"
+        return await self._db.read(lambda db: [*map(Outline._make, db.execute(sql))])
 
     async def incidents(self, ids: Sequence[str]) -> list[Incident]:
         sql = "SELECT incident FROM incidents WHERE id IN ({})"

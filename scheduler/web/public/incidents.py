@@ -1,12 +1,14 @@
 """Chooses the incidents that the public sees, and puts them into its words."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain
 from typing import NamedTuple, cast
 
 from common.clock import DAY
 from scheduler.alerts.incident_reader import IncidentReader
 from scheduler.alerts.updates import Update, UpdateStatus
+from scheduler.config.calendars import Schedule
 from scheduler.config.intervals import FOREVER
 from scheduler.config.model import Monitor
 from scheduler.state.alert_types import Incident
@@ -47,20 +49,23 @@ class PublicIncidents:
         self._public = public
         self._now = now
         self._by_hand: dict[str, Incident] = {}
+        self._excuses, self._phase = cache(Schedule.excuses), cache(Schedule.phase)
 
     async def recent(self) -> Recent:
         for span in _LOOK_BACK:
-            runs = await self.between(max(0, self._now - span), FOREVER)
-            if sum(run[-1].ended_at is not None for run in runs) >= LATEST:
+            past = await self.reader.ended(max(0, self._now - span), FOREVER, self._public)
+            if len(await self._runs(past)) >= LATEST:
                 break
+        runs = await self._runs(past + await self.reader.ongoing())
         updated = await self.reader.lately_updated(LATEST_UPDATES)
-        older = await self.reader.incidents([*updated - {part.id for run in runs for part in run}])
-        runs += await self._runs(Outline.of(each) for each in older.values() if not each.retracted)
+        run_of = {part.id: run for run in runs for part in run}
+        older = await self.reader.incidents([*updated - run_of.keys()])
+        written = [run_of[id] for id in sorted(updated & run_of.keys())]
+        written += await self._runs(Outline.of(each) for each in older.values() if not each.retracted)
         ongoing = [run for run in runs if run[-1].ended_at is None]
         by_hand = [run for run in ongoing if not run[0].monitor_id]
         ended = [run for run in runs if run[-1].ended_at is not None]
         ended.sort(key=lambda run: run[-1].ended_at or 0, reverse=True)
-        written = [run for run in runs if not updated.isdisjoint(part.id for part in run)]
         chosen = {run[0].id: run for run in chain(by_hand, written, ongoing[:LATEST], ended[:LATEST])}
         incidents = await self.told([*chosen.values()])
         return Recent(incidents, len(ongoing), [self._by_hand[run[0].id] for run in by_hand])
@@ -69,12 +74,12 @@ class PublicIncidents:
         if (incident := (await self.reader.incidents([id])).get(id)) is None:
             return None
         start, end = incident.started_at - _AROUND, (incident.ended_at or self._now) + _AROUND
-        runs = await self._runs(await self.reader.outlines(start, end, [incident.monitor_id]))
+        runs = await self._touching(start, end, {incident.monitor_id})
         return next(iter(await self.told([run for run in runs if id in (part.id for part in run)])), None)
 
     async def between(self, start: int, end: int) -> list[Run]:
         """Return those that touch a range, newest first."""
-        return await self._runs(await self.reader.outlines(start, end, self._public))
+        return await self._touching(start, end, {"", *self._public})
 
     async def told(self, runs: Sequence[Run]) -> list[PublicIncident]:
         incidents = await self.reader.incidents([part.id for run in runs for part in run])
@@ -84,6 +89,12 @@ class PublicIncidents:
             for run in runs
             if all(part.id in incidents for part in run)
         ]
+
+    async def _touching(self, start: int, end: int, monitor_ids: set[str]) -> list[Run]:
+        found = await self.reader.ended(start, end, monitor_ids) + await self.reader.ongoing()
+        return await self._runs(
+            each for each in found if each.started_at < end and each.monitor_id in monitor_ids
+        )
 
     async def _runs(self, outlines: Iterable[Outline]) -> list[Run]:
         ordered = sorted(outlines, key=lambda each: (each.started_at, each.ended_at or FOREVER, each.id))
@@ -107,9 +118,11 @@ class PublicIncidents:
             return None
         if (schedule := monitor.schedule) is None:
             return outline
-        if schedule.excuses(outline.started_at, outline.ended_at or self._now):
+        if self._excuses(schedule, outline.started_at, outline.ended_at or self._now):
             return None
-        if outline.ended_at is None and schedule.phase(self._now) != "open":  # Alerting is about to end it.
+        if (
+            outline.ended_at is None and self._phase(schedule, self._now) != "open"
+        ):  # Alerting is about to end it.
             return outline._replace(ended_at=max(self._now, outline.started_at))
         return outline
 
