@@ -33,7 +33,7 @@ def list_incidents(options: ListIncidentsOptions) -> None:
         name: parse_time(text, now) for name, text in (("from", options.start), ("to", options.end)) if text
     }
     query = {"open": options.only_open, "monitorId": options.monitor, "limit": options.limit, **times}
-    incidents = Client(options).call("GET", "/incidents", None, page=options.page, **query)
+    incidents, total, page, pages = Client(options).page("/incidents", page=options.page, **query)
     if options.as_json:
         print_json(incidents)
     elif incidents:
@@ -50,9 +50,9 @@ def list_incidents(options: ListIncidentsOptions) -> None:
             for i in incidents
         )
         print_table(["id", "monitor", "status", "began", "lasted", "state", "cause"], rows, left=range(7))
-    more = f". For any more, add --page {options.page + 1}" if len(incidents) == options.limit else ""
+    more = f". This is page {page:,} of {pages:,}; choose another with --page" if pages > 1 else ""
     if more or not options.as_json:
-        say(counted(len(incidents), "incident") + more, aside=options.as_json)
+        say(counted(total, "incident") + more, aside=options.as_json)
 
 
 def show_incident(options: ShowIncidentOptions) -> None:
