@@ -121,7 +121,7 @@ async def test_book_a_monitors_check_in_local_time_and_cancel_it(page, fleet):
     year = datetime.now(UTC).year + 1
     await page.goto(f"{fleet.url}/login?token={TOKEN}&next=/monitors/blog")
     await page.get_by_role("main").get_by_role("link", name="Check now").click()
-    await page.get_by_text("More options").click()
+    await page.get_by_text("Run it later").click()
     await page.get_by_label("Run later, at (Asia/Tokyo)").fill(f"{year}-03-01T09:30")
     await page.get_by_role("button", name="Run check").click()
     await expect(page.locator("#progress")).to_contain_text(f"Booked for Mar 1, {year}, 09:30")
