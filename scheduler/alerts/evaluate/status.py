@@ -44,7 +44,7 @@ def decide_status(state: MonitorState, inputs: Inputs) -> Transition:
     elif record.outdated and record.incident and latest and latest.level != UP:
         # The edited request fails too, so the open incident takes the new reason.
         fresh = _incident(state, inputs.reports, state.level, latest)
-        incidents = [replace(record.incident, findings=fresh.findings)]
+        incidents = [record.incident]
         if fresh.reason != record.incident.reason:
             incidents[0], entry = with_cause(incidents[0], fresh.reason, inputs.now)
             entries.append(entry)
