@@ -37,9 +37,9 @@ class Cluster(Fleet):
         self.began = wall_clock() + 2 * SECOND
         await self.heard_from(self.regions)
 
-    async def start_at(self, url):
+    async def start_at(self, url, **settings):
         database_url = self.database_url.replace(self.postgres.address, self.to_postgres[url].address)
-        settings = {"PORT": url.rpartition(":")[2], "DATABASE_URL": database_url}
+        settings |= {"PORT": url.rpartition(":")[2], "DATABASE_URL": database_url}
         program = self.schedulers[url] = self._program("scheduler", ["scheduler", self.file], settings)
         await eventually(lambda: program.said("serving at"), 90, every=0.1)
 
