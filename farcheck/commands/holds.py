@@ -25,7 +25,7 @@ def add_silence(options: AddOptions) -> None:
 
 def add_maintenance(options: AddMaintenanceOptions) -> None:
     start = {} if options.start is None else {"from": options.start, "zone": _local_zone()}
-    hold = _add("/maintenance", options, start)
+    hold = _add("/maintenance", options, start | {"message": options.message})
     _report(options, hold, f"Maintenance {hold['id']} covers {_extent(hold)}.")
 
 

@@ -54,6 +54,7 @@ class AddMaintenanceOptions(AddOptions):
         "Without a zone it is this machine's. Default: now.",
         "TIME",
     )
+    message = option("--message", STRING, "What the status page tells customers of it.", "TEXT").default("")
 
 
 @command("maintenance list", "holds:list_maintenance")

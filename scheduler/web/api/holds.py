@@ -44,6 +44,8 @@ class MaintenanceRequest(SilenceRequest, kw_only=True):
 
     start: Milliseconds | Text = field(name="from", default="now")
     zone: Text | None = None
+    message: Annotated[str, Meta(max_length=1000)] = ""
+    """For the status page, which never shows `reason`."""
 
 
 class HoldView(Hold, frozen=True, kw_only=True):
@@ -157,6 +159,7 @@ class HoldsApi:
             starts_at=starts_at,
             ends_at=starts_at + duration,
             reason=" ".join(body.reason.split()),
+            message=body.message.strip() if isinstance(body, MaintenanceRequest) else "",
             created_at=now,
             created_by=caller.name,
         )

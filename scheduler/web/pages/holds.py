@@ -97,7 +97,7 @@ def _request(fields: dict[str, str]) -> MaintenanceRequest:
         "all": covers == "all",
         "for": fields.get("otherFor", "") if duration == "other" else duration,
         "from": fields.get("from") or "now",
-        **{name: fields.get(name, "") for name in ("reason", "zone", "key")},
+        **{name: fields.get(name, "") for name in ("reason", "message", "zone", "key")},
     }
     return convert(body, MaintenanceRequest, "form")
 
