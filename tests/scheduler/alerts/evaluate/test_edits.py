@@ -54,3 +54,18 @@ async def test_checks_of_the_old_request_that_were_under_way_do_not_count(fleet)
     assert fleet.heard() == []
     await fleet.rounds("xxx")
     assert fleet.heard() == ["api down"]
+
+
+@restarts
+async def test_an_edit_leaves_the_first_failures_of_the_open_incident_alone(fleet, restart):
+    await fleet.start(monitor(interval=DAY))
+    await fleet.rounds("xxx")
+    incident_id = fleet.alerts.state("api").incident_id
+    before = (await fleet.alerts.incident_log.timeline(incident_id)).entries
+    for verdict in verdicts("xxx", await correct_the_url(fleet, restart)):
+        await fleet.alerts.absorb([msgspec.structs.replace(verdict, message="new")])
+    await fleet.wait(MINUTE)
+    after = (await fleet.alerts.incident_log.timeline(incident_id)).entries
+    assert [e for e in after if e.kind == "failed"] == [e for e in before if e.kind == "failed"] != []
+    [incident] = await fleet.alerts.incidents()
+    assert [(len(finding.regions), finding.message) for finding in incident.findings] == [(3, "new")]
