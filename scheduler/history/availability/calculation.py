@@ -114,7 +114,9 @@ def _from_start_of_run(starts: Array, runs: Spans, run_starts: Array, first_dues
     Otherwise the time before that round would count as up, although no round had shown it to be.
     """
     after_gap = runs.starts.searchsorted(run_starts, "right") > runs.starts.searchsorted(run_starts)
-    lead_ins = Spans.of(run_starts[after_gap], first_dues[after_gap] + 1).edges
+    # After a restart, an unsaved run may repeat a stored one, which comes first and has the first round.
+    begins, first = np.unique(run_starts[after_gap], return_index=True)
+    lead_ins = Spans.of(begins, first_dues[after_gap][first] + 1).edges
     place = lead_ins.searchsorted(starts, "right")
     return np.where(place & 1, np.append(0, lead_ins)[place], starts)
 

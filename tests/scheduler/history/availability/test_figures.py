@@ -15,7 +15,7 @@ from scheduler.history.availability.figures import Times
 from scheduler.history.availability.spans import Spans
 from scheduler.state.sqlite import SqliteDatabase
 from scheduler.web.pages import formats
-from tests.support.alerting import START, monitor
+from tests.support.alerting import START, monitor, verdicts
 from tests.support.availability import Rig
 
 
@@ -191,3 +191,14 @@ def test_spans_behave_as_sets(first, second):
             sum(m < at for m in members) for at in range(32)
         ]
         assert (np.diff(spans.edges) > 0).all()
+
+
+async def test_a_restart_within_an_interval_keeps_the_time_before_its_outage_up(rig):
+    await rig.reload(monitor(interval=HOUR))
+    for pattern, restart in (("...", False), ("xxx", True), ("xxx", False)):
+        await rig.alerts.absorb(verdicts(pattern, rig.now))
+        rig.now += 10 * MINUTE
+        if restart:
+            await rig.availability.save()
+            await rig.start()
+    assert (await rig.times()).down == 20 * MINUTE
