@@ -40,7 +40,9 @@ def validate(options: ValidateOptions) -> int:
         say(f"note: not set, so not checked: {', '.join(config.unchecked)}", aside=True)
     active = [monitor for monitor in config.monitors.values() if monitor.active]
     if unplaced := sum(not monitor.regions for monitor in active):
-        say(f"note: `scheduler` needs regions, which {counted(unplaced, 'monitor')} here lack", aside=True)
+        say(
+            f"note: `scheduler` needs regions, and none is set for {counted(unplaced, 'monitor')}", aside=True
+        )
     total = len(config.monitors) + len(config.unread)
     if options.as_json:
         counts = {"monitors": total, "active": len(active)}
