@@ -286,10 +286,18 @@ async def test_a_refusal_names_the_line_and_changes_nothing(sets, text, expected
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(b'"id":"shop"', b'"id":"core"'), (b'"ams"', b'"all"'), (b'"name"', b'"nom"'), (b'"UTC"', b'"/etc/x"')],
+    [
+        (b'"id":"shop"', b'"id":"core"'),
+        (b'"ams"', b'"all"'),
+        (b'"name"', b'"nom"'),
+        (b'"UTC"', b'"/etc/x"'),
+        (b"https://link.example", b"javascript:alert(1)"),
+        (b"logo.example", b"logo.example; script-src *"),
+    ],
 )
 async def test_the_scheduler_checks_what_it_is_sent(sets, old, new):
-    body = sets.body(one(top="calendars: {c: {timezone: UTC}}")).replace(old, new)
+    page = "statusPage: {logo: 'https://logo.example/a.svg', link: 'https://link.example'}"
+    body = sets.body(one(top=f"calendars: {{c: {{timezone: UTC}}}}\n{page}")).replace(old, new)
     answer = await sets.api.put("/sets/shop", content=body)
     assert answer.status_code == 400 and "is not valid" in answer.text
 

@@ -24,6 +24,7 @@ from scheduler.config.calendars import Calendar, OneOff, Recurring, Schedule, Sp
 from scheduler.config.channels import Apprise, Channel
 from scheduler.config.model import AlertRule, Config, Monitor
 from scheduler.config.problems import printable
+from scheduler.config.schema.status_page import link_url, logo_url
 from scheduler.config.yaml import values
 from scheduler.config.yaml.values import BadValue
 
@@ -150,8 +151,13 @@ def read_set(content: SetContent, before: AppliedSet) -> AppliedSet:
     try:
         for name in (*content.channels, *content.calendars):
             values.identifier(name)
-        if content.heartbeat_url:
-            values.web_url(content.heartbeat_url)
+        for url, check in (
+            (content.heartbeat_url, values.web_url),
+            (content.status_logo, logo_url),
+            (content.status_link, link_url),
+        ):
+            if url and check(url) != url:
+                raise ValueError("a URL has white space around it")
         for name, calendar in content.calendars.items():
             subject = f"calendar {name}"
             calendars[name] = calendar_of(calendar)
