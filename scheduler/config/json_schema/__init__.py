@@ -24,6 +24,7 @@ from scheduler.config.json_schema.shapes import (
 from scheduler.config.json_schema.structs import StructSchemas
 from scheduler.config.model import MAX_ESCALATIONS
 from scheduler.config.schema.monitors import ALERT_KEYS, SCALAR_KEYS, ZERO_IS_UNSET
+from scheduler.config.yaml.documents import INHERIT
 
 _NAMES = one_or_more(TEXT)
 _EXTENSIONS: Schema = {"^x-": {}}
@@ -42,7 +43,7 @@ def monitor_file_schema() -> Schema:
     sections = mapping(
         {
             "monitors": mapping_of(reference("monitor")),
-            "defaults": mapping(settings),
+            "defaults": {"if": {"const": INHERIT}, "else": mapping(settings)},
             "channels": mapping_of(reference("channel")),
             "calendars": mapping_of(reference("calendar")),
             "fleet": mapping({"notify": _NAMES, "heartbeat": TEXT}),

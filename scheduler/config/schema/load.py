@@ -208,13 +208,16 @@ def _bodies(named: Named) -> Iterator[tuple[str, Section | None]]:
 
 
 def _defaults(documents: list[Document], reader: MonitorReader) -> list[Settings]:
-    """Each document's own defaults, over those of the documents that have no monitors."""
+    """Each document's own or inherited defaults, over those of the documents that have no monitors."""
     shared: Settings = {}
     origins: dict[str, Section] = {}
     own = []
+    latest: dict[str, Settings] = {}
     for document in documents:
         section = document.section("defaults")
-        own.append(reader.defaults(section) if section else {})
+        if section:
+            latest[document.top.file] = reader.defaults(section)
+        own.append(latest.get(document.top.file, {}) if section or document.inherits else {})
         if section and "monitors" not in document.top.node:
             shared |= own[-1]
             for key in section:

@@ -9,12 +9,15 @@ from scheduler.config.yaml.section import Context, Section
 from scheduler.config.yaml.tree import Map, Node, Parser, Seq
 
 _SECTIONS = ("monitors", "defaults", "channels", "calendars", "fleet", "statusPage")
+INHERIT = "inherit"
+"""As a document's `defaults`, it stands for the last ones above it in its file."""
 
 
 class Document(NamedTuple):
     top: Section
     openstatus: bool = False
     """Whether the top level is itself the mapping of monitors."""
+    inherits: bool = False
 
     def section(self, name: str) -> Section | None:
         if self.openstatus:
@@ -51,7 +54,9 @@ def _document(context: Context, file: str, node: Node) -> Document:
             del node[key]
     if not openstatus:
         top.allow(_SECTIONS)
-    return Document(top, openstatus)
+    if inherits := node.get("defaults") == INHERIT:
+        del node["defaults"]
+    return Document(top, openstatus, inherits)
 
 
 def read_documents(path: Path, context: Context, sources: Sources) -> tuple[list[Document], bool]:
