@@ -6,6 +6,7 @@ import msgspec
 from common.clock import DAY, iso
 from common.model.results import Json, Row
 from common.model.step_results import steps_of
+from common.words import counted
 from farcheck.output import milliseconds, outcome_line, say
 
 WIDTH = 40
@@ -61,9 +62,10 @@ def _bar(before: int, us: int, total: int) -> str:
 def _details(row: Row) -> list[tuple[str, str]]:
     details = [("address", row.address)] if row.address else []
     if row.certificate_expires:
-        days = (row.certificate_expires - row.timestamp) // DAY
+        left, date = row.certificate_expires - row.timestamp, iso(row.certificate_expires)[:10]
+        end = f"expired {date}" if left < 0 else f"expires {date} ({counted(left // DAY, 'day')})"
         issuer = f", issued by {row.certificate_issuer}" if row.certificate_issuer else ""
-        details.append(("certificate", f"expires {iso(row.certificate_expires)[:10]} ({days} days){issuer}"))
+        details.append(("certificate", end + issuer))
     for kind, values in msgspec.json.decode(row.records or "{}").items():
         details += [(kind, value) for value in values]
     assertions: list[Json] = msgspec.json.decode(row.assertions or "[]")
