@@ -159,9 +159,22 @@ def _whole(documents: list[Section], key: str) -> Section | None:
 
 def _commented(key: str, entries: dict[str, Data], notes: dict[str, list[Note]]) -> str:
     """Each entry below its notes. One that was left out has only those."""
+    endings: dict[str, str] = {}
     blocks = (
-        comments(found, "  ")
-        + (to_yaml({key: {name: entries[name]}}).partition("\n")[2] if name in entries else "")
+        comments(found, "  ") + (_entry(name, entries[name], endings) if name in entries else "")
         for name, found in notes.items()
     )
     return (f"\n{key}:\n" if entries else "") + "\n".join(blocks)
+
+
+def _entry(name: str, entry: Data, endings: dict[str, str]) -> str:
+    """Most monitors are alike from their assertions on, so `endings` keeps that part's YAML."""
+    items = list(entry.items())
+    cut = list(entry).index("assertions") if "assertions" in entry else len(items)
+    if (key := repr(ending := items[cut:])) not in endings:
+        endings[key] = _indented("any", dict(ending)).partition("\n")[2]
+    return _indented(name, dict(items[:cut])) + endings[key]
+
+
+def _indented(name: str, keys: Data) -> str:
+    return to_yaml({"any": {name: keys}}).partition("\n")[2]

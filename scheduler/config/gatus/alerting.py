@@ -15,6 +15,7 @@ from scheduler.config.gatus.reading import (
     Untranslatable,
     flag,
     given,
+    is_set,
     merged,
     require_valid,
     setting,
@@ -145,6 +146,7 @@ class Alerting:
                 "a job alerts on its first failure, and recovers on its first success",
                 "alerts",
             )
+        self._note_labels(owner, alerts)
         reminder = next(filter(None, (alert.reminder for alert in alerts)), None)
         rule = {
             **({} if is_job else {"failures": soonest.failures, "recoveries": soonest.recoveries}),
@@ -157,6 +159,12 @@ class Alerting:
             " ".join(" ".join(dict.fromkeys(alert.description for alert in alerts)).split())
         )
         return given({"description": description[:10_000], "notify": notify, "alert": given(rule)})
+
+    def _note_labels(self, owner: Section, alerts: list[_Alert]) -> None:
+        """A template has the group only among the tags, which the labels join."""
+        channels = (self.channels[alert.channel] for alert in alerts if alert.channel)
+        if is_set(owner, "extra-labels") and any("{{tags}}" in str(channel) for channel in channels):
+            note(owner, "extra-labels", Level.CHANGED, "its alerts give these after the group's name")
 
 
 def _within_limits(wait: int) -> int:

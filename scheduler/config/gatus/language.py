@@ -5,6 +5,7 @@ import operator
 import re
 from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from common.expressions.matching import compile_pattern
@@ -69,6 +70,7 @@ class Condition(NamedTuple):
         return self.holds("false" if self.subject.function == "has" else f"{self.subject.written} (INVALID)")
 
 
+@lru_cache(maxsize=1024)
 def parse_condition(written: str) -> Condition:
     sign = next((sign for sign in COMPARATORS if f" {sign} " in written), None)
     if sign is None:
@@ -104,6 +106,7 @@ def options(value: str) -> list[str]:
     return [value] if listed is None else [option.strip() for option in listed.split(",")]
 
 
+@lru_cache(maxsize=4096)
 def integer(text: str) -> int | None:
     """As Go reads one, where `010` is eight."""
     if re.fullmatch(r"[+-]?[0-9][0-9a-fA-FxXoO_]{0,70}", text):
@@ -113,6 +116,7 @@ def integer(text: str) -> int | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def milliseconds(text: str) -> int | None:
     """A duration as Go reads one, which has no unit for days."""
     terms = text[1:] if text.startswith(("+", "-")) else text
@@ -127,6 +131,7 @@ def decimal(text: str) -> float | None:
     return float(text) if found and math.isfinite(float(text)) else None
 
 
+@lru_cache(maxsize=4096)
 def number(text: str) -> int:
     """What `<` and `>` compare: a fraction is cut off, and what is no number or duration is zero."""
     return next(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from textwrap import wrap
 from typing import NamedTuple
 
@@ -51,13 +52,16 @@ def place(at: Problem) -> str:
 
 
 def comments(notes: Iterable[Note], indent: str = "") -> str:
-    texts = dict.fromkeys(
-        printable(": ".join(filter(None, [each.level.word, each.subject, each.message])))
-        for each in sorted(notes, key=lambda each: each.level)
+    ordered = sorted(notes, key=lambda each: each.level)
+    return "".join(
+        dict.fromkeys(_comment(each.level, each.subject, each.message, indent) for each in ordered)
     )
-    lines = (
-        line for text in texts for line in wrap(text, 104, subsequent_indent="  ", break_on_hyphens=False)
-    )
+
+
+@lru_cache(maxsize=1024)
+def _comment(level: Level, subject: str, message: str, indent: str) -> str:
+    text = printable(": ".join(filter(None, [level.word, subject, message])))
+    lines = wrap(text, 104, subsequent_indent="  ", break_on_hyphens=False)
     return "".join(f"{indent}# {line}\n" for line in lines)
 
 

@@ -1,7 +1,9 @@
-"""Reads one provider's settings, and writes them into an Apprise URL."""
+"""Reads one provider's settings, and writes them into an Apprise URL or a webhook."""
 
+import json
 from urllib.parse import quote
 
+from scheduler.config.gatus.notes import Level, note
 from scheduler.config.gatus.reading import (
     Data,
     Untranslatable,
@@ -34,6 +36,13 @@ class Provider:
             raise Untranslatable(f"it has no {key}")
         return value
 
+    def known(self, key: str, default: str) -> str:
+        """A setting that decides what is written, so the import must know its value."""
+        if not variables_in(value := self.get(key, default)):
+            return value
+        note(self.section, key, Level.CHANGED, f"this cannot be a variable, and is taken as {default}")
+        return default
+
     def many(self, key: str) -> list[str]:
         self.read.add(key)
         return [part.strip() for item in texts(self.section, key) for part in item.split(",") if part.strip()]
@@ -64,6 +73,22 @@ class Provider:
 
     def unread(self) -> list[str]:
         return [key for key in self.section if key not in self.read and is_set(self.section, key)]
+
+
+def post(url: str, body: Data, headers: Data | None = None, states: tuple[str, str] | None = None) -> Data:
+    return given(
+        {
+            "kind": "webhook",
+            "url": url,
+            "headers": given(headers or {}),
+            "body": json.dumps(given(body), ensure_ascii=False),
+            "states": states and {"firing": states[0], "resolved": states[1]},
+        }
+    )
+
+
+def bearer(token: str) -> Data:
+    return {"Authorization": token and f"Bearer {token}"}
 
 
 def apprise_accepts(url: str) -> bool:

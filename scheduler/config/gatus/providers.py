@@ -1,12 +1,12 @@
 """Each of Gatus's alerting providers as a channel."""
 
-import json
 import re
 from collections.abc import Callable
 from urllib.parse import quote
 
+from scheduler.config.gatus import events
 from scheduler.config.gatus.notes import Level, note
-from scheduler.config.gatus.provider_settings import Provider, apprise_accepts
+from scheduler.config.gatus.provider_settings import Provider, apprise_accepts, bearer, post
 from scheduler.config.gatus.reading import (
     Data,
     Untranslatable,
@@ -35,25 +35,11 @@ def _server(scheme: str, url: str) -> str | None:
     return f"{scheme}{match[1]}://{match[2]}" if match else None
 
 
-def _post(url: str, body: Data, headers: Data | None = None, states: tuple[str, str] | None = None) -> Data:
-    return given(
-        {
-            "kind": "webhook",
-            "url": url,
-            "headers": given(headers or {}),
-            "body": json.dumps(given(body), ensure_ascii=False),
-            "states": states and {"firing": states[0], "resolved": states[1]},
-        }
-    )
-
-
-def _bearer(token: str) -> Data:
-    return {"Authorization": token and f"Bearer {token}"}
-
-
 def _email(p: Provider) -> Data:
     port, password = p["port"], p.get("password")
     username = p.get("username", p["from"])
+    if variables_in(port):
+        note(p.section, "port", Level.CHANGED, "if the variable is 465, write smtps:// in place of smtp://")
     return given(
         {
             "kind": "email",
@@ -102,8 +88,8 @@ def _ntfy(p: Provider) -> Data:
     p.read |= {"disable-firebase", "disable-cache"}
     server = _server("ntfy", url)
     if not server or server.count("/") > 2 or private:
-        headers = {"Priority": priority, "Email": email, "Click": click, **private, **_bearer(token)}
-        return _post(url, {"topic": p["topic"], "title": "{{summary}}", "message": "{{text}}"}, headers)
+        headers = {"Priority": priority, "Email": email, "Click": click, **private, **bearer(token)}
+        return post(url, {"topic": p["topic"], "title": "{{summary}}", "message": "{{text}}"}, headers)
     return p.apprise(
         f"{server}/{p.part('topic')}",
         mode="private",
@@ -117,7 +103,7 @@ def _ntfy(p: Provider) -> Data:
 
 
 def _gotify(p: Provider) -> Data:
-    url, priority = p["server-url"], p.get("priority", "5")
+    url, priority = p["server-url"], p.known("priority", "5")
     # Apprise has only these five of Gotify's priorities.
     if (server := _server("gotify", url)) and priority in ("0", "3", "5", "8", "10"):
         return p.apprise(f"{server}/{p.part('token')}", priority=priority)
@@ -126,7 +112,7 @@ def _gotify(p: Provider) -> Data:
         "message": "{{text}}",
         "priority": int(priority) if priority.isdecimal() else 5,
     }
-    return _post(f"{url.rstrip('/')}/message", body, {"X-Gotify-Key": p["token"]})
+    return post(f"{url.rstrip('/')}/message", body, {"X-Gotify-Key": p["token"]})
 
 
 def _matrix(p: Provider) -> Data:
@@ -138,7 +124,7 @@ def _matrix(p: Provider) -> Data:
     if (server := _server("matrix", url)) and server.count("/") == 2:
         return p.apprise(f"{server}/{p.encoded('room', room)}", token=token, discovery="no", e2ee="no")
     path = f"/_matrix/client/v3/rooms/{quote(room, safe='${}')}/send/m.room.message/{{{{id}}}}"
-    return _post(url.rstrip("/") + path, {"msgtype": "m.text", "body": "{{text}}"}, _bearer(token)) | {
+    return post(url.rstrip("/") + path, {"msgtype": "m.text", "body": "{{text}}"}, bearer(token)) | {
         "method": "PUT"
     }
 
@@ -165,7 +151,7 @@ def _rocketchat(p: Provider) -> Data:
 
 
 def _chat(p: Provider, field: str = "text") -> Data:
-    return _post(p["webhook-url"], {field: "{{text}}", "channel": p.get("channel")})
+    return post(p["webhook-url"], {field: "{{text}}", "channel": p.get("channel")})
 
 
 def _native(p: Provider, otherwise: Callable[[Provider], Data]) -> Data:
@@ -181,13 +167,13 @@ def _adaptive_card(p: Provider) -> Data:
         "body": [{"type": "TextBlock", "text": "{{text}}", "wrap": True}],
     }
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
-    return _post(p["webhook-url"], {"type": "message", "attachments": [attachment]})
+    return post(p["webhook-url"], {"type": "message", "attachments": [attachment]})
 
 
 def _telegram(p: Provider) -> Data:
     if api := p.get("api-url"):
         body = {"chat_id": p["id"], "message_thread_id": p.get("topic-id"), "text": "{{text}}"}
-        return _post(f"{api}/bot{p['token']}/sendMessage", body)
+        return post(f"{api}/bot{p['token']}/sendMessage", body)
     return p.apprise(f"tgram://{p.part('token')}/{p.part('id')}", topic=p.get("topic-id"))
 
 
@@ -231,25 +217,22 @@ def _ilert(p: Provider) -> Data:
 def _gitlab(p: Provider) -> Data:
     note(p.section, None, Level.CHANGED, "a recovery is added to GitLab's alert, and does not close it")
     body = {"title": "{{summary}}", "description": "{{text}}", "fingerprint": "{{incidentId}}"}
-    body |= {"severity": p.get("severity", "critical"), "service": p.get("service")}
-    body["gitlab_environment_name"] = p.get("environment-name")
-    return _post(p["webhook-url"], body, _bearer(p["authorization-key"]))
+    body |= {
+        "severity": p.get("severity", "critical"),
+        "service": p.get("service", "{{name}}"),
+        "monitoring_tool": p.get("monitoring-tool", "gatus"),
+        "gitlab_environment_name": p.get("environment-name"),
+    }
+    return post(p["webhook-url"], body, bearer(p["authorization-key"]))
 
 
 def _signal(p: Provider) -> Data:
     url = p["api-url"].removesuffix("/v2/send")
     if (server := _server("signal", url)) and server.count("/") == 2:
         return p.apprise(f"{server}/{p.part('number')}/{p.parts('recipients')}")
-    return _post(
+    return post(
         f"{url}/v2/send", {"message": "{{text}}", "number": p["number"], "recipients": p.many("recipients")}
     )
-
-
-def _home_assistant(p: Provider) -> Data:
-    """Automations listen for this event, and Apprise would send a notification instead."""
-    data = {"status": "{{state}}", "endpoint": "{{name}}", "description": "{{description}}"}
-    body = {"event_type": "gatus_alert", "event_data": data}
-    return _post(f"{p['url']}/api/events/gatus_alert", body, _bearer(p["token"]), ("triggered", "resolved"))
 
 
 def _zulip(p: Provider) -> Data:
@@ -260,40 +243,6 @@ def _zulip(p: Provider) -> Data:
     return p.apprise(f"zulip://{bot[1]}@{p['domain']}/{p.part('bot-api-key')}/{p.part('channel-id')}")
 
 
-def _datadog(p: Provider) -> Data:
-    body = {"title": "{{summary}}", "text": "{{text}}", "alert_type": "{{state}}", "tags": p.many("tags")}
-    url = f"https://api.{p.get('site', 'datadoghq.com')}/api/v1/events"
-    return _post(url, body, {"DD-API-KEY": p["api-key"]}, ("error", "success"))
-
-
-def _logged_event(p: Provider) -> Data:
-    note(p.section, None, Level.CHANGED, "its events have other fields, so check the queries that read them")
-    return {"endpoint": "{{name}}", "status": "{{state}}", "message": "{{summary}}", "reason": "{{reason}}"}
-
-
-def _new_relic(p: Provider) -> Data:
-    host = "eu01.nr-data.net" if p.get("region") == "EU" else "newrelic.com"
-    url = f"https://insights-collector.{host}/v1/accounts/{p['account-id']}/events"
-    return _post(url, {"eventType": "GatusAlert", **_logged_event(p)}, {"X-Insert-Key": p["insert-key"]})
-
-
-def _splunk(p: Provider) -> Data:
-    body = {"event": _logged_event(p), **{key: p.get(key) for key in ("source", "sourcetype", "index")}}
-    return _post(
-        f"{p['hec-url']}/services/collector/event", body, {"Authorization": f"Splunk {p['hec-token']}"}
-    )
-
-
-def _own_json(p: Provider) -> Data:
-    note(
-        p.section,
-        None,
-        Level.CHANGED,
-        "it gets farcheck's JSON, so the workflow there must read other fields",
-    )
-    return {"kind": "webhook", "url": p["webhook-url"]}
-
-
 def _ses(p: Provider) -> Data:
     url = f"ses://{p['from']}/{p.part('access-key-id')}/{p.part('secret-access-key')}"
     return p.apprise(f"{url}/{p.part('region')}/{p.parts('to')}")
@@ -302,14 +251,14 @@ def _ses(p: Provider) -> Data:
 PROVIDERS: dict[str, Callable[[Provider], Data]] = {
     "aws-ses": _ses,
     "custom": _custom,
-    "datadog": _datadog,
+    "datadog": events.datadog,
     "discord": lambda p: {"kind": "discord", "url": p["webhook-url"]},
     "email": _email,
     "github": _github,
     "gitlab": _gitlab,
     "googlechat": lambda p: _native(p, _chat),
     "gotify": _gotify,
-    "homeassistant": _home_assistant,
+    "homeassistant": events.home_assistant,
     "ifttt": lambda p: p.apprise(f"ifttt://{p.part('webhook-key')}/{p.part('event-name')}"),
     "ilert": _ilert,
     "line": lambda p: p.apprise(f"line://token/{p.parts('user-ids')}", token=p["channel-access-token"]),
@@ -318,8 +267,8 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
     "messagebird": lambda p: p.apprise(
         f"msgbird://{p.part('access-key')}/{p.part('originator')}/{p.parts('recipients')}"
     ),
-    "n8n": _own_json,
-    "newrelic": _new_relic,
+    "n8n": events.n8n,
+    "newrelic": events.new_relic,
     "ntfy": _ntfy,
     "opsgenie": _opsgenie,
     "pagerduty": lambda p: {"kind": "pagerduty", "routingKey": p["integration-key"]},
@@ -331,7 +280,7 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
     "sendgrid": lambda p: p.apprise(f"sendgrid://{p.part('api-key')}:{p['from']}/{p.parts('to')}"),
     "signal": _signal,
     "slack": lambda p: {"kind": "slack", "url": p["webhook-url"]},
-    "splunk": _splunk,
+    "splunk": events.splunk,
     "teams": lambda p: _native(p, _chat),
     "teams-workflows": lambda p: _native(p, _adaptive_card),
     "telegram": _telegram,
@@ -342,10 +291,10 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
         f"vonage://{p.part('api-key')}:{p.part('api-secret')}@{p.part('from')}/{p.parts('to')}"
     ),
     "webex": lambda p: _native(p, lambda p: _chat(p, "markdown")),
-    "zapier": _own_json,
+    "zapier": events.zapier,
     "zulip": _zulip,
     # These close an alert by its key, which a template can give and Apprise cannot.
-    "incident-io": lambda p: _post(
+    "incident-io": lambda p: post(
         p["url"],
         {
             "title": "{{summary}}",
@@ -353,25 +302,27 @@ PROVIDERS: dict[str, Callable[[Provider], Data]] = {
             "status": "{{state}}",
             "deduplication_key": "{{incidentId}}",
         },
-        _bearer(p["auth-token"]),
+        bearer(p["auth-token"]),
     ),
-    "signl4": lambda p: _post(
+    "signl4": lambda p: post(
         f"https://connect.signl4.com/webhook/{p['team-secret']}",
         {
             "Title": "{{summary}}",
             "Message": "{{text}}",
+            "X-S4-Service": "{{name}}",
             "X-S4-Status": "{{state}}",
             "X-S4-ExternalID": "{{incidentId}}",
         },
         states=("new", "resolved"),
     ),
-    "squadcast": lambda p: _post(
+    "squadcast": lambda p: post(
         p["webhook-url"],
         {
             "message": "{{summary}}",
             "description": "{{text}}",
             "status": "{{state}}",
             "event_id": "{{incidentId}}",
+            "tags": {"endpoint": "{{name}}", "group": "{{tags}}", "source": "gatus"},
         },
         states=("trigger", "resolve"),
     ),

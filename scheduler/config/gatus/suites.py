@@ -1,9 +1,11 @@
 """A Gatus suite as a monitor with steps."""
 
 import re
+from base64 import b64encode
 
 from common.clock import MINUTE
 from common.model.spec import MAX_TIMEOUT
+from common.model.spec.templates import names_in
 from scheduler.config.gatus.bodies import json_path
 from scheduler.config.gatus.conditions import Checks
 from scheduler.config.gatus.endpoints import (
@@ -16,7 +18,16 @@ from scheduler.config.gatus.endpoints import (
 )
 from scheduler.config.gatus.language import parse_operand
 from scheduler.config.gatus.notes import Level, note
-from scheduler.config.gatus.reading import Data, Untranslatable, flag, given, pairs, setting, text
+from scheduler.config.gatus.reading import (
+    Data,
+    Untranslatable,
+    flag,
+    given,
+    pairs,
+    setting,
+    text,
+    variables_in,
+)
 from scheduler.config.gatus.requests import convert_request
 from scheduler.config.yaml.section import Section
 from scheduler.config.yaml.tree import Map
@@ -74,6 +85,17 @@ def _capture(source: str) -> Data:
     return {"jsonBody": json_path(operand.path)} if operand.path else {"textBody": r"(?s)(\S.*\S|\S)"}
 
 
+def _keep_braces(endpoint: Section, request: Data) -> None:
+    """Gatus sends `{{name}}` as it is written, and a step would take it for a captured value."""
+    if not (own := names_in(text(endpoint, "body"))):
+        return
+    body = request.pop("body")
+    if names_in(body) != own or variables_in(body):
+        raise Untranslatable("a step's body cannot have {{ }} of its own beside a stored value or a variable")
+    request["bodyBase64"] = b64encode(body.encode()).decode()
+    note(endpoint, "body", Level.DETAIL, "is in base64, because a step reads {{ }} as a captured value")
+
+
 def convert_suite(suite: Section) -> Data:
     """Raises Untranslatable."""
     context, steps = _Context(suite.mapping("context")), list[Data]()
@@ -85,6 +107,7 @@ def convert_suite(suite: Section) -> Data:
         if kind != "http":
             note(endpoint, None, Level.LEFT_OUT, "a step must be an HTTP request", text(endpoint, "name"))
             continue
+        _keep_braces(endpoint, request)
         checks = Checks(endpoint, kind, request, context.fill)
         name = " ".join(text(endpoint, "name").split())[:60]
         steps.append(given({"name": name, "request": request, "assertions": checks.assertions}))

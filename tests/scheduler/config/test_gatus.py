@@ -1,3 +1,4 @@
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -280,6 +281,20 @@ def test_a_suite(convert):
     assert second.request.url == "https://a.example/u/{{user_id}}"
     assert second.assertions[1] == Assertion("jsonBody", "eq", "{{user_id}}", "$.id")
     assert (monitor.spec.interval, monitor.spec.timeout, monitor.notify) == (600_000, 20_000, ("slack",))
+
+
+def test_a_step_sends_its_own_braces_as_written(convert):
+    body = '{"template": "Hello {{name}}"}'
+    config, _ = convert(suites=[{"name": "s", "endpoints": [PLAIN | {"method": "POST", "body": body}]}])
+    assert b64encode(body.encode()).decode() in convert.text
+    assert config.monitors["s"].active
+
+
+def test_monitors_that_end_alike_keep_their_own_keys(convert):
+    other = {"conditions": ["[STATUS] == 201"]}
+    config, _ = convert({}, {"name": "b", **other}, {"name": "c" * 80, "group": "g" * 80, "interval": "5m"})
+    found = [(m.name[0], m.spec.interval, m.spec.assertions[0].target) for m in config.monitors.values()]
+    assert found == [("a", 60_000, "200"), ("b", 60_000, "201"), ("c", 300_000, "200")]
 
 
 def test_each_external_endpoint_gets_a_usable_token(convert):

@@ -7,7 +7,7 @@ import apprise
 import pytest
 from aiohttp import web
 
-from scheduler.alerts.notify.channels import send
+from scheduler.alerts.notify.channels import send, webhook
 from scheduler.alerts.notify.channels.base import ChannelMessage
 from scheduler.config.gatus import import_gatus
 from scheduler.state.alert_types import Event
@@ -70,6 +70,11 @@ HOSTED = [
         },
         {"botname": "up", "organization": "shop", "targets": ["12"]},
     ),
+    (
+        "webex",
+        {"webhook-url": f"https://webexapis.com/v1/webhooks/incoming/{'Y2' * 50}"},
+        {"token": "Y2" * 50},
+    ),
     ("teams-workflows", {"webhook-url": WORKFLOW}, {"workflow": "w1", "signature": "s1"}),
     (
         "googlechat",
@@ -96,6 +101,7 @@ SELF_HOSTED = [
         {"number": "+15550001111", "recipients": "+15550002222"},
         ["POST /v2/send", "+15550002222"],
     ),
+    ("webex", "webhook-url", "/w", {}, ["POST /w", '"markdown"']),
     ("teams", "webhook-url", "/w", {}, ["POST /w", '"text"']),
     ("teams-workflows", "webhook-url", "/w", {}, ["POST /w", "AdaptiveCard"]),
     ("telegram", "api-url", "", {"token": "1:a", "id": "5"}, ["POST /bot1:a/sendMessage"]),
@@ -108,6 +114,76 @@ SELF_HOSTED = [
         "/[ENDPOINT_NAME]",
         {"body": "[ALERT_TRIGGERED_OR_RESOLVED] [RESULT_ERRORS]"},
         ["GET /Shop", "TRIGGERED got 503"],
+    ),
+]
+HOOK = {"webhook-url": "https://hook.example/in"}
+NEW_RELIC = {"insert-key": ODD, "account-id": "12"}
+NAME = 'The "shop"'
+# A provider and its settings; the URL and headers that it is sent; fields of the alert, and of the recovery.
+TEMPLATES = [
+    (
+        "datadog",
+        {"api-key": ODD, "site": "datadoghq.eu", "tags": "env:prod"},
+        ("https://api.datadoghq.eu/api/v1/events", {"dd-api-key": ODD}),
+        {
+            "alert_type": "error",
+            "source_type_name": "gatus",
+            "tags": ["source:gatus", f"endpoint:{NAME}", "status:error", "group:core", "env:prod"],
+        },
+        {"alert_type": "success"},
+    ),
+    (
+        "newrelic",
+        NEW_RELIC,
+        ("https://insights-collector.newrelic.com/v1/accounts/12/events", {"x-insert-key": ODD}),
+        {"eventType": "GatusAlert", "alertStatus": "triggered", "endpoint": NAME, "group": "core"},
+        {"alertStatus": "resolved"},
+    ),
+    (
+        "splunk",
+        {"hec-url": "https://hec.example", "hec-token": ODD},
+        ("https://hec.example/services/collector/event", {"authorization": f"Splunk {ODD}"}),
+        {"source": "gatus", "sourcetype": "gatus:alert"},
+        {"source": "gatus"},
+    ),
+    (
+        "gitlab",
+        {**HOOK, "authorization-key": ODD, "environment-name": "prod", "monitoring-tool": "up"},
+        (HOOK["webhook-url"], {"authorization": f"Bearer {ODD}"}),
+        {"fingerprint": "i1", "service": NAME, "monitoring_tool": "up", "gitlab_environment_name": "prod"},
+        {"fingerprint": "i1"},
+    ),
+    (
+        "signl4",
+        {"team-secret": "s1"},
+        ("https://connect.signl4.com/webhook/s1", {}),
+        {"X-S4-Status": "new", "X-S4-ExternalID": "i1", "X-S4-Service": NAME},
+        {"X-S4-Status": "resolved", "X-S4-ExternalID": "i1"},
+    ),
+    (
+        "squadcast",
+        HOOK,
+        (HOOK["webhook-url"], {}),
+        {
+            "status": "trigger",
+            "event_id": "i1",
+            "tags": {"endpoint": NAME, "group": "core", "source": "gatus"},
+        },
+        {"status": "resolve", "event_id": "i1"},
+    ),
+    (
+        "n8n",
+        {**HOOK, "title": "Uptime"},
+        (HOOK["webhook-url"], {}),
+        {"title": "Uptime", "endpoint_name": NAME, "endpoint_group": "core", "resolved": False},
+        {"resolved": True},
+    ),
+    (
+        "zapier",
+        HOOK,
+        (HOOK["webhook-url"], {}),
+        {"alert_type": "triggered", "endpoint": NAME, "reason": "got 503"},
+        {"alert_type": "resolved"},
     ),
 ]
 
@@ -155,3 +231,43 @@ async def test_an_alert_arrives(channel, kind, key, path, settings, expected):
     finally:
         await runner.cleanup()
     assert [part for part in ["Shop", *expected] if part not in seen[-1]] == []
+
+
+@pytest.mark.parametrize(("kind", "settings", "address", "firing", "resolved"), TEMPLATES)
+async def test_a_template_has_the_fields_that_gatus_sent(
+    channel, monkeypatch, kind, settings, address, firing, resolved
+):
+    sent = []
+
+    async def request(url, body, headers, method):
+        sent.append((method, url, headers, json.loads(body)))
+
+    monkeypatch.setattr(webhook, "request", request)  # Some of these have a fixed host.
+    converted = channel(kind, settings)
+    for type, fields in (("down", firing), ("recovered", resolved)):
+        event = Event(f"i1-{type}", type, "down", "i1", "shop", NAME, 0, 0, "got 503", tags=("core",))
+        await send(converted, ChannelMessage([event], "", 0))
+        method, url, headers, body = sent.pop()
+        assert (method, url, headers["content-type"]) == ("POST", address[0], "application/json")
+        assert address[1].items() <= headers.items()
+        assert {name: body[name] for name in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "expected"),
+    [
+        ("newrelic", NEW_RELIC | {"region": "EU"}, "https://insights-collector.eu01.nr-data.net/"),
+        ("newrelic", NEW_RELIC | {"region": "$R"}, "region: this cannot be a variable, and is taken as US"),
+        (
+            "gotify",
+            {"server-url": "$U", "token": "t", "priority": "$P"},
+            "priority: this cannot be a variable",
+        ),
+        ("email", {"host": "mx.example", "port": "$P", **MAIL}, "port: if the variable is 465"),
+        ("custom", {"url": "https://a.example/[ENDPOINT_GROUP]"}, "extra-labels: its alerts give these"),
+    ],
+)
+def test_a_setting_that_changes_where_alerts_go_is_kept_or_noted(write, kind, settings, expected):
+    endpoint = {"url": "icmp://a.example", "extra-labels": {"env": "prod"}, "alerts": [{"type": kind}]}
+    source = json.dumps({"alerting": {kind: settings}, "endpoints": [endpoint]})
+    assert expected in import_gatus(write(source, "gatus.yaml"))[0]
