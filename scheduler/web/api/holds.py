@@ -150,6 +150,8 @@ class HoldsApi:
         now = self.clock()
         starts_at = read_time(start, now, zone) if isinstance(start, str) else start
         duration = read_duration(body.duration) if isinstance(body.duration, str) else body.duration
+        # The page sends one form for both kinds, and a silence is never public.
+        message = body.message if kind == "maintenance" and isinstance(body, MaintenanceRequest) else ""
         wanted = Hold(
             id=stable_id(kind, caller.name, body)[:10] if body.key else secrets.token_hex(5),
             kind=kind,
@@ -159,7 +161,7 @@ class HoldsApi:
             starts_at=starts_at,
             ends_at=starts_at + duration,
             reason=" ".join(body.reason.split()),
-            message=body.message.strip() if isinstance(body, MaintenanceRequest) else "",
+            message=message.strip(),
             created_at=now,
             created_by=caller.name,
         )

@@ -48,8 +48,9 @@ function toggleAll(button) {
 async function suggestMonitors(input) {
   const search = input.value;
   const { monitors } = await (await fetch(`/api/monitors?${new URLSearchParams({ search })}`)).json();
-  const checked = monitors?.filter((m) => m.kind !== "heartbeat");
-  if (checked && input.value === search) input.list.replaceChildren(...checked.map((m) => new Option(m.name, m.id)));
+  // A job can be silenced, but not checked.
+  const offered = monitors?.filter((m) => m.kind !== "heartbeat" || input.form.id !== "check");
+  if (offered && input.value === search) input.list.replaceChildren(...offered.map((m) => new Option(m.name, m.id)));
 }
 
 function describeBar(bar) {

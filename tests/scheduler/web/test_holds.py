@@ -154,3 +154,22 @@ async def test_declare_and_cancel_maintenance_on_a_phone(site, page):
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
     await page.get_by_role("button", name="Cancel").click()
     await expect(page.get_by_text("cancelled by DASHBOARD_TOKEN")).to_be_visible()
+
+
+async def test_a_silence_takes_no_public_message_from_the_field_that_the_form_hides(site):
+    form = {"csrf": await site.log_in(), "monitor": "shop", "message": "Back soon", **DEPLOY}
+    for kind in ("silence", "maintenance"):
+        await site.visitor.post("/silences", data=form | {"kind": kind})
+    made = await listed(site, "/silences") + await listed(site, "/maintenance")
+    assert [hold["message"] for hold in made] == ["", "Back soon"]
+
+
+async def test_a_heartbeat_monitor_is_suggested_for_a_silence_but_not_for_a_check(site, page, tmp_path):
+    job = "{kind: heartbeat, heartbeat: {token: 0123456789abcdef0123456789abcdef, every: 24h}}"
+    check = "{regions: [ams], request: {url: 'http://127.0.0.1:9/'}}"
+    await edit(site, tmp_path, f"monitors: {{backup: {job}, backend: {check}, shop: {check}}}")
+    await page.goto(f"{site.url}/login?token={TOKEN}")
+    for path, suggested in [("/silences", ["backend", "backup"]), ("/check?monitor=", ["backend"])]:
+        await page.goto(site.url + path)
+        await page.locator("input[name=monitor]").fill("back")
+        await expect(page.locator("#monitor-ids option, #suggestions option")).to_have_text(suggested)
