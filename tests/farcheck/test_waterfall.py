@@ -10,7 +10,7 @@ NOON = 1_799_064_000_000  # 2027-01-04
 @pytest.mark.parametrize(
     ("left", "expected"),
     [
-        (10 * DAY, "expires 2027-01-14 (10 days)"),
+        (10 * DAY + HOUR, "expires 2027-01-14 (10 days)"),
         (DAY + HOUR, "expires 2027-01-05 (1 day)"),
         (-HOUR, "expired 2027-01-04\n"),
     ],
