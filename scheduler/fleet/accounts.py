@@ -29,6 +29,8 @@ class Account(msgspec.Struct, rename="camel"):
     mean_self_delay: float | None = None
     worst_self_delay: float = 0
     mean_latency: float | None = None
+    probed: int = 0
+    """Unlike `done`, this includes the checks whose rows are not stored yet."""
 
 
 def add_up(batches: Mapping[Key, Summary], by: Literal["region", "minute"]) -> list[Account]:
@@ -57,4 +59,5 @@ def _account(region: str, minute: int, summaries: list[Summary]) -> Account:
         mean_self_delay=total.self_delay / total.probed / 1000 if total.probed else None,
         worst_self_delay=max(summary.worst_self_delay for summary in summaries) / 1000,
         mean_latency=total.latency / total.answered / 1000 if total.answered else None,
+        probed=total.probed,
     )

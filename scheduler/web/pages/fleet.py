@@ -77,11 +77,11 @@ def _by_minute(accounts: list[Account]) -> list[Account]:
 
 def _combined(accounts: list[Account]) -> Account:
     total = Account("", accounts[0].minute)
-    for name in ("planned", "done", "missed", "refused", "invalid", "outstanding", "overdue"):
+    for name in ("planned", "done", "missed", "refused", "invalid", "outstanding", "overdue", "probed"):
         setattr(total, name, sum(getattr(account, name) for account in accounts))
-    if total.done:
-        total.mean_lateness = sum((a.mean_lateness or 0) * a.done for a in accounts) / total.done
-        total.mean_self_delay = sum((a.mean_self_delay or 0) * a.done for a in accounts) / total.done
+    if total.probed:
+        total.mean_lateness = sum((a.mean_lateness or 0) * a.probed for a in accounts) / total.probed
+        total.mean_self_delay = sum((a.mean_self_delay or 0) * a.probed for a in accounts) / total.probed
         total.worst_lateness = max(account.worst_lateness for account in accounts)
         total.worst_self_delay = max(account.worst_self_delay for account in accounts)
     return total

@@ -210,3 +210,15 @@ async def test_dead_letters_checkers_and_the_audit_log_are_paged_with_a_count(si
     assert [entry["detail"][:2] for entry in last.json()] == ["t0"]
     assert [last.headers[name] for name in ("X-Total-Count", "X-Page", "X-Pages")] == ["3", "2", "2"]
     assert "Page 2 of 2" in await text_of(site, "/audit?action=token.create&limit=2&page=99")
+
+
+async def test_a_minute_s_lateness_covers_the_checks_whose_rows_are_not_stored_yet(tmp_path):
+    async with fleet_of(tmp_path) as site:
+        await site.scheduler.ticker.tick(minute := site.clock.now + MINUTE)
+        site.clock.now = minute
+        for region, lateness, pending, shown in [("ams", 900, True, 900), ("iad", 100, False, 500)]:
+            verdict = Verdict(
+                "shop", region, minute, "success", minute, lateness=lateness, row_pending=pending
+            )
+            await site.scheduler.feed.absorb([verdict])
+            assert f"{shown} ms / 900 ms" in (await text_of(site, "/fleet")).partition("By minute")[2]
