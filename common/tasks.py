@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
+from common.errors import Unavailable
+
 
 @asynccontextmanager
 async def running(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
@@ -26,3 +28,13 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
             return await event.wait()
     except TimeoutError:
         return False
+
+
+@asynccontextmanager
+async def answer_within(seconds: float, who: str = "the database") -> AsyncIterator[None]:
+    """Limit the block's time. Past the limit, raise Unavailable and say who did not answer."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise Unavailable(f"{who} did not answer within {seconds} s") from None

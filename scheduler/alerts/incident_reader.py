@@ -1,11 +1,11 @@
 """Reads many incidents and their updates for the status page, which must answer without the database too."""
 
-import asyncio
 from collections import ChainMap, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from common.errors import Unavailable
+from common.tasks import answer_within
 from scheduler.alerts.journal import Unsaved
 from scheduler.alerts.updates import Remembered, Update, standing
 from scheduler.state.alert_types import Incident
@@ -19,10 +19,8 @@ FEW_MONITORS = 500
 
 
 async def in_time(read: Awaitable[T]) -> T:
-    try:
-        return await asyncio.wait_for(read, READ_SECONDS)
-    except TimeoutError:
-        raise Unavailable(f"the database did not answer within {READ_SECONDS} s") from None
+    async with answer_within(READ_SECONDS):
+        return await read
 
 
 class IncidentReader:

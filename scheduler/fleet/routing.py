@@ -10,6 +10,7 @@ from itertools import count
 from common.backoff import backoff
 from common.clock import Clock
 from common.errors import BadInput, Unavailable
+from common.tasks import answer_within
 from common.transports import REMOTE, TRANSPORTS
 from common.transports.base import Message, Transport
 from scheduler.fleet.checkers import Fleet
@@ -112,10 +113,8 @@ class Router:
         await self._gate()
         name = via or self.routes.of(region)
         try:
-            async with asyncio.timeout(ATTEMPT_SECONDS):
+            async with answer_within(ATTEMPT_SECONDS, name):
                 await self.transport(name).publish(region, topic, messages)
-        except TimeoutError:
-            raise Unavailable(f"{name} did not answer within {ATTEMPT_SECONDS} s") from None
         except BadInput as error:
             raise Unavailable(str(error), permanent=True) from None
 

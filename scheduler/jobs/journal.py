@@ -10,6 +10,7 @@ import msgspec
 from common.clock import Clock
 from common.errors import Unavailable
 from common.model.results import Row
+from common.tasks import answer_within
 from scheduler.state.base import Database
 from scheduler.state.jobs import KEPT_CALLS, Call, JobChanges, JobRepository, JobState, Listening
 
@@ -79,12 +80,9 @@ class JobJournal:
     async def commit(self, listening: Listening) -> None:
         """Return once every change so far is on disk. Raises Unavailable, and then keeps them."""
         needed = self._begun + 1
-        try:
-            async with asyncio.timeout(WRITE_SECONDS), self._lock:
-                if self._committed < needed:
-                    await self._write(listening)
-        except TimeoutError:
-            raise Unavailable(f"the database did not answer within {WRITE_SECONDS} s") from None
+        async with answer_within(WRITE_SECONDS), self._lock:
+            if self._committed < needed:
+                await self._write(listening)
 
     async def calls(self, key: str) -> list[Call]:
         """A job's recent calls, newest first. With the database away, only those that wait for it."""

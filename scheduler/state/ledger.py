@@ -1,12 +1,11 @@
 """The ledger's repository: batches and their rosters, ticks, and the checked monitor definitions."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import zstandard
 
-from common.errors import Unavailable
+from common.tasks import answer_within
 from scheduler.state.base import Connection, Database, Work
 from scheduler.state.faults import decoded
 from scheduler.state.progress import BatchProgress, Key, Roster, Summary, Sums
@@ -114,11 +113,8 @@ class LedgerRepository:
         await self._db.write(work)
 
     async def _read(self, work: Work[T]) -> T:
-        try:
-            async with asyncio.timeout(READ_SECONDS):
-                return await self._db.read(work)
-        except TimeoutError:
-            raise Unavailable(f"the database did not answer within {READ_SECONDS} s") from None
+        async with answer_within(READ_SECONDS):
+            return await self._db.read(work)
 
 
 def last_tick(db: Connection) -> int:

@@ -1,6 +1,5 @@
 """Incidents: the list, each one's timeline, and what responders do to them."""
 
-import asyncio
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -11,6 +10,7 @@ from msgspec.structs import asdict, replace
 from common.clock import MINUTE, Clock
 from common.errors import BadInput, Unavailable
 from common.model.redaction import shown_target
+from common.tasks import answer_within
 from scheduler.alerts.incidents import IncidentPage
 from scheduler.alerts.narrative import narrate
 from scheduler.alerts.service import Alerts
@@ -113,11 +113,9 @@ class IncidentsApi:
         # History is often in the database that is failing, and must not keep a responder waiting.
         seconds = 1 if report.timeline_problem else HISTORY_SECONDS
         try:
-            async with asyncio.timeout(seconds):
+            async with answer_within(seconds, "the store"):
                 evidence = await gather_evidence(self.history, report, interval, self.clock())
             return replace(report, evidence=evidence)
-        except TimeoutError:
-            return replace(report, evidence_problem=f"the store did not answer within {seconds} s")
         except Unavailable as error:
             return replace(report, evidence_problem=str(error))
 
