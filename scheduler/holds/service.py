@@ -91,16 +91,6 @@ class Holds:
         """Return the active hold on this monitor that ends last."""
         return self._indexes[kind].covering(monitor, self._clock())
 
-    def planned(self, monitors: Iterable[Monitor]) -> list[tuple[Hold, list[Monitor]]]:
-        """Return the maintenance, now or ahead, that covers any of these monitors, soonest first."""
-        now, index = self._clock(), self._indexes["maintenance"]
-        found: dict[str, tuple[Hold, list[Monitor]]] = {}
-        for monitor in monitors if index else ():
-            for window in index.matching(monitor):
-                if window.ends_at > now:
-                    found.setdefault(window.id, (window, []))[1].append(monitor)
-        return sorted(found.values(), key=lambda each: each[0].starts_at)
-
     def declared(self, monitor_ids: Iterable[str]) -> dict[str, tuple[Intervals, ...]]:
         """Return the maintenance of these monitors, which may have been removed."""
         declared_of = declared_for(self.of_kind("maintenance"), self.store.tags)

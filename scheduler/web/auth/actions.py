@@ -33,8 +33,6 @@ _WORDS = {
     "check.run": "The check was started.",
     "check.book": "The check was booked.",
     "check.cancel": "The booking was cancelled.",
-    "dead-letters.replay": "Replayed {}.",
-    "dead-letters.purge": "Purged {}.",
     "incident.ack": "The incident was acknowledged.",
     "incident.note": "The note was added.",
     "incident.retract": "The incident was retracted.",
