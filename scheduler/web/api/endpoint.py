@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from aiohttp import web
@@ -23,6 +23,8 @@ from scheduler.web.query import refuse_other_parameters, take_parameters
 T = TypeVar("T")
 
 KEEP_ALIVE_SECONDS = 15
+Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=2**47)]
+"""A time or a duration in a request."""
 
 
 class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):

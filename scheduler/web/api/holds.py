@@ -15,13 +15,12 @@ from scheduler.holds.service import Holds
 from scheduler.holds.times import read_duration, read_time
 from scheduler.live_config import LiveConfig
 from scheduler.state.holds import Hold, HoldKind
-from scheduler.web.api.endpoint import ApiEndpoint, Input, found
-from scheduler.web.api.paging import page_of
+from scheduler.web.api.endpoint import ApiEndpoint, Input, Milliseconds, found
+from scheduler.web.api.paging import PageNumber, page_of
 from scheduler.web.auth.roles import Caller
 
 HoldState = Literal["active", "planned", "over", "cancelled"]
 Text = Annotated[str, Meta(max_length=100)]
-Milliseconds = Annotated[int, Meta(ge=0, le=2**47)]
 _NAMES: dict[HoldKind, str] = {"silence": "silence", "maintenance": "maintenance window"}
 
 
@@ -58,7 +57,7 @@ class HoldView(Hold, frozen=True, kw_only=True):
 
 class HoldQuery(Struct):
     all: bool = False
-    page: Annotated[int, Meta(ge=1)] = 1
+    page: PageNumber = 1
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
 

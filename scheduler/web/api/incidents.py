@@ -19,24 +19,23 @@ from scheduler.history.base import History
 from scheduler.live_config import LiveConfig
 from scheduler.state.alert_types import Incident
 from scheduler.state.timeline import IncidentFilter
-from scheduler.web.api.endpoint import ApiEndpoint, Input, found
+from scheduler.web.api.endpoint import ApiEndpoint, Input, Milliseconds, found
 from scheduler.web.api.incident_evidence import gather_evidence
 from scheduler.web.api.incident_report import IncidentReport, markdown
 from scheduler.web.api.incident_updates import IncidentUpdatesApi, Text
-from scheduler.web.api.paging import PagedList
+from scheduler.web.api.paging import PagedList, place_of
 from scheduler.web.auth.roles import Caller
 from scheduler.web.public.incidents import public_names
 
 HISTORY_SECONDS = 5
-_Time = Annotated[int, Meta(ge=0, le=2**47)]
 
 
 class IncidentQuery(Struct, rename="camel"):
     monitor_id: str | None = None
     open: bool = False
-    start: _Time | None = field(name="from", default=None)
-    end: _Time | None = field(name="to", default=None)
-    before: _Time | None = None
+    start: Milliseconds | None = field(name="from", default=None)
+    end: Milliseconds | None = field(name="to", default=None)
+    before: Milliseconds | None = None
     page: Annotated[int, Meta(ge=1, le=2**40)] = 1
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
@@ -55,7 +54,7 @@ class RetractionRequest(Input):
     reason: Text = ""
 
 
-class Listing(NamedTuple):
+class IncidentListing(NamedTuple):
     found: IncidentPage
     page: int
     pages: int
@@ -95,13 +94,11 @@ class IncidentsApi:
         listed, page, pages = await self.listing(query)
         return PagedList(listed.incidents, listed.total, page, pages)
 
-    async def listing(self, query: IncidentQuery) -> Listing:
+    async def listing(self, query: IncidentQuery) -> IncidentListing:
         """Return a page with its place in the whole list. One past the end gives the last."""
         listed = await self._page(query, query.page)
-        pages = max(1, -(-listed.total // query.limit))
-        if query.page > pages:
-            listed = await self._page(query, pages)
-        return Listing(listed, min(query.page, pages), pages)
+        page, pages = place_of(listed.total, query.page, query.limit)
+        return IncidentListing(listed if page == query.page else await self._page(query, page), page, pages)
 
     async def get_incident(self, id: str) -> IncidentReport:
         """An incident with its timeline, its first failing response and the latency around it."""

@@ -25,7 +25,7 @@ from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
 from scheduler.state.holds import Hold
 from scheduler.web.api.endpoint import found
-from scheduler.web.api.paging import page_of
+from scheduler.web.api.paging import PageNumber, page_of
 from scheduler.web.status_cache import IndexEntry, State, StatusCache, state_of
 
 Span = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
@@ -86,7 +86,7 @@ class MonitorQuery(Struct):
     search: Annotated[str, Meta(max_length=200)] = ""
     tag: str = ""
     state: State | None = None
-    page: Annotated[int, Meta(ge=1)] = 1
+    page: PageNumber = 1
     limit: Annotated[int, Meta(ge=1, le=500)] = 50
 
 
@@ -113,7 +113,7 @@ class HistoryView(Struct):
 
 class TagQuery(Struct):
     search: Annotated[str, Meta(max_length=200)] = ""
-    page: Annotated[int, Meta(ge=1)] = 1
+    page: PageNumber = 1
     limit: Annotated[int, Meta(ge=1, le=1000)] = 200
 
 

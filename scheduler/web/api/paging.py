@@ -30,7 +30,7 @@ class PagedList(list[T]):
 
 
 def page_of(items: Sequence[T], page: int, size: int) -> Page[T]:
-    page, pages = _place(len(items), page, size)
+    page, pages = place_of(len(items), page, size)
     return Page(items[(page - 1) * size : page * size], len(items), page, pages)
 
 
@@ -38,10 +38,11 @@ async def read_page(
     read: Callable[[int, int], Awaitable[Iterable[T]]], total: int, page: int, size: int
 ) -> PagedList[T]:
     """One page of a stored list of `total` items. `read` takes a limit and an offset."""
-    page, pages = _place(total, page, size)
+    page, pages = place_of(total, page, size)
     return PagedList(await read(size, (page - 1) * size), total, page, pages)
 
 
-def _place(total: int, page: int, size: int) -> tuple[int, int]:
+def place_of(total: int, page: int, size: int) -> tuple[int, int]:
+    """Return the page to show, and how many there are."""
     pages = max(1, -(-total // max(1, size)))
     return min(page, pages), pages

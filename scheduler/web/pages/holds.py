@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Annotated
 from urllib.parse import quote
 
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from common.errors import BadInput
 from scheduler.web.api.endpoint import convert, read_query
 from scheduler.web.api.holds import HoldQuery, HoldsApi, MaintenanceRequest
+from scheduler.web.api.paging import PageNumber
 from scheduler.web.auth.actions import say
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
@@ -24,7 +24,7 @@ _FORM_FIELDS = ("kind", "covers", "monitor", "tag", "from", "for", "otherFor", "
 
 
 class PageQuery(Struct):
-    page: Annotated[int, Meta(ge=1)] = 1
+    page: PageNumber = 1
     made: str = ""
     """The id of the hold to confirm."""
 
