@@ -9,6 +9,7 @@ import msgspec
 
 from common.clock import SECOND
 from common.model.results import Json, Row
+from common.model.step_results import StepResult, steps_of
 from common.words import counted
 from scheduler.history.availability.figures import Times
 from scheduler.history.base import PERCENTS, PHASES, MonitorHistory, Percentiles, Tally, Window
@@ -95,11 +96,32 @@ def _phases(row: Row) -> dict[str, int]:
 def waterfall(row: Row, beside: Sequence[Row]) -> list[Stretch]:
     """Lay out a row's phases, to the scale of the slowest row beside it."""
     scale = 100 / max(1, *(sum(_phases(other).values()) for other in [row, *beside]))
-    stretches, left = [], 0.0
-    for phase, us in _phases(row).items():
+    return _lay_out(_phases(row), scale, 0.0)[0]
+
+
+class DrawnStep(NamedTuple):
+    result: StepResult
+    stretches: list[Stretch]
+
+
+def drawn_steps(row: Row) -> list[DrawnStep]:
+    """Lay out a monitor's steps, each beginning where the one before it ended."""
+    steps = steps_of(row)
+    scale = 100 / max(1, sum(us for step in steps for us in step.phases().values()))
+    drawn, left = [], 0.0
+    for step in steps:
+        stretches, left = _lay_out(step.phases(), scale, left)
+        drawn.append(DrawnStep(step, stretches))
+    return drawn
+
+
+def _lay_out(phases: Mapping[str, int], scale: float, left: float) -> tuple[list[Stretch], float]:
+    """Place phases one after another from `left`. Also returns where the last one ends."""
+    stretches = []
+    for phase, us in phases.items():
         stretches.append(Stretch(phase, us, round(left, 2), round(max(us * scale, 0.4), 2)))
         left = min(left + us * scale, 99.6)
-    return stretches
+    return stretches, left
 
 
 def text_width(text: str) -> int:

@@ -18,7 +18,6 @@ from scheduler.web.auth.actions import MESSAGE
 from scheduler.web.auth.middleware import REFRESH_HEADER, csrf_field
 from scheduler.web.auth.roles import CALLER
 from scheduler.web.pages import drawings, formats
-from scheduler.web.pages.step_drawings import drawn_steps
 
 _FOLDER = Path(__file__).parent.parent
 
@@ -63,7 +62,6 @@ class Renderer:
             lstrip_blocks=True,
         )
         self._templates.filters |= formats.FILTERS | {"bar": drawings.bar}
-        self._templates.globals["drawn_steps"] = drawn_steps
         self._templates.globals |= {"asset": assets.url, "formats": formats, "drawings": drawings}
 
     def prepare(self, *templates: str) -> None:

@@ -3,7 +3,7 @@ import pytest
 
 from common.model.results import Verdict
 from farcheck.waterfall import print_waterfall
-from scheduler.web.pages.step_drawings import drawn_steps
+from scheduler.web.pages.drawings import drawn_steps
 from tests.support.dashboard import MARKUP, row_of
 
 STEPS = [
