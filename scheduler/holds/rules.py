@@ -36,9 +36,9 @@ def check(hold: Hold, config: Config) -> None:
         raise BadInput("say what it covers: either monitors, or tags, or all")
     if len(hold.monitors + hold.tags) > MAX_NAMES:
         raise BadInput(f"name at most {MAX_NAMES} monitors or tags; for more, give them a tag")
-    _require(hold.monitors, config.monitors, "no monitor has the id")
+    require_known(hold.monitors, config.monitors, "no monitor has the id")
     if hold.tags:
-        _require(
+        require_known(
             hold.tags, {tag for m in config.monitors.values() for tag in m.tags}, "no monitor has the tag"
         )
     if not config.monitors:
@@ -66,7 +66,8 @@ def repeats(new: Hold, old: Hold) -> bool:
     return replace(moved, id=old.id, created_at=old.created_at) == old
 
 
-def _require(names: Iterable[str], known: Collection[str], problem: str) -> None:
+def require_known(names: Iterable[str], known: Collection[str], problem: str) -> None:
+    """Raise BadInput for the first name that is not known, and suggest the closest that is."""
     for name in names:
         if name not in known:
             hint = f"; did you mean {meant}?" if (meant := closest(name[:200], known)) else ""

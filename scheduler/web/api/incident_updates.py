@@ -13,7 +13,7 @@ from common.clock import Clock
 from common.errors import BadInput
 from scheduler.alerts.incidents import IncidentLog
 from scheduler.alerts.updates import DELETED, UpdateStatus
-from scheduler.config.problems import closest, printable
+from scheduler.holds.rules import require_known
 from scheduler.live_config import LiveConfig
 from scheduler.state.alert_types import Incident
 from scheduler.web.api.endpoint import ApiEndpoint, Input
@@ -150,11 +150,8 @@ class IncidentUpdatesApi:
         return incident
 
     def _known(self, ids: tuple[str, ...], already: tuple[str, ...] = ()) -> tuple[str, ...]:
-        monitors = self.config.current.monitors
-        for id in ids:
-            if id not in monitors and id not in already:
-                hint = f"; did you mean {meant}?" if (meant := closest(id[:200], monitors)) else ""
-                raise BadInput(printable(f"no monitor has the id {id[:200]!r}{hint}"))
+        added = (id for id in ids if id not in already)
+        require_known(added, self.config.current.monitors, "no monitor has the id")
         return tuple(dict.fromkeys(ids))
 
 

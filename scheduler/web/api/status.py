@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
@@ -13,12 +14,12 @@ from common.clock import DAY, SECOND, Clock, iso
 from common.errors import BadInput, Unavailable
 from scheduler.alerts.incident_reader import in_time
 from scheduler.alerts.service import Alerts
-from scheduler.config.calendars import epoch_ms
 from scheduler.config.intervals import FOREVER, Interval
 from scheduler.config.model import Config, Monitor
 from scheduler.history.availability.figures import Timeline, Times
 from scheduler.history.availability.service import Availability
 from scheduler.history.base import Window
+from scheduler.history.report_table import month_range
 from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
 from scheduler.web.api.endpoint import ApiEndpoint, found
@@ -225,11 +226,8 @@ def _month(at: int) -> str:
 
 
 def _month_range(month: str) -> Interval:
-    try:
-        first = datetime.fromisoformat(f"{month}-01").replace(tzinfo=UTC)
-        following = first.replace(first.year + first.month // 12, first.month % 12 + 1)
-        if first.isoformat()[:7] != month:
-            raise ValueError(month)
-    except ValueError:
-        raise BadInput("write a month such as 2031-05") from None
-    return epoch_ms(first), epoch_ms(following)
+    """The report's message would offer `this` and `last`, which the public history does not take."""
+    with suppress(BadInput):
+        if month == month.strip():
+            return month_range(month, UTC)
+    raise BadInput("write a month such as 2031-05")

@@ -28,6 +28,11 @@ def behind_proxies(trusted: Networks) -> Middleware:
     return set_address
 
 
+def is_https(request: web.Request) -> bool:
+    """Whether the visitor used HTTPS, even if it ended at a proxy."""
+    return request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
+
+
 def _parse(text: str) -> IPv4Address | IPv6Address | None:
     try:
         address = ip_address(text.strip())

@@ -10,6 +10,7 @@ from common.clock import SECOND
 from common.errors import Unavailable
 from scheduler.web.auth.login_limit import LoginLimit, TooManyAttempts
 from scheduler.web.auth.middleware import find_session, new_cookie_name, read_form
+from scheduler.web.auth.proxies import is_https
 from scheduler.web.auth.roles import route
 from scheduler.web.auth.sessions import LIFETIME, Sessions
 from scheduler.web.auth.tokens import Tokens
@@ -70,7 +71,7 @@ class LoginPages:
             max_age=LIFETIME // SECOND,
             httponly=True,
             samesite="Lax",  # so that the link in an alert opens logged in
-            secure=request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https",
+            secure=is_https(request),
         )
         return response
 

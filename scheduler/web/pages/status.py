@@ -20,6 +20,7 @@ from scheduler.web.api.endpoint import found, read_query
 from scheduler.web.api.paging import page_of
 from scheduler.web.api.status import FRESH_FOR, PAGE_SIZE, MonthQuery, StatusApi, StatusQuery
 from scheduler.web.auth.middleware import CONTENT_POLICY
+from scheduler.web.auth.proxies import is_https
 from scheduler.web.auth.roles import route
 from scheduler.web.errors import describe
 from scheduler.web.pages.drawings import time_bar
@@ -122,8 +123,8 @@ class StatusPages:
         if query.monitor:
             monitors = {query.monitor: found(monitors.get(query.monitor), "badge")}
         listed = page_of([*monitors.items()], query.page, BADGES_A_PAGE)
-        secure = request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
-        url = self._url if "://" in self._url else f"http{'s' * secure}://{request.host}/status"
+        scheme = "https" if is_https(request) else "http"
+        url = self._url if "://" in self._url else f"{scheme}://{request.host}/status"
         return await self._renderer.bare("status_badges.html", site=self._api.site, listed=listed, url=url)
 
     async def _other(self, request: web.Request) -> web.Response:
