@@ -12,6 +12,7 @@ from common.clock import DAY, HOUR, MINUTE, SECOND, floor
 from common.errors import Unavailable
 from common.model.results import Stored, Verdict
 from scheduler.batches import RegionBatch
+from scheduler.config.intervals import FOREVER
 from scheduler.fleet import clock_jumps
 from scheduler.fleet.accounts import Account, add_up
 from scheduler.fleet.ticks import Ticks
@@ -38,7 +39,6 @@ MAX_AWAITING_ROWS = 16 << 20
 """Bytes of the batches that stay open longer, because rows of theirs have not been confirmed."""
 BATCH_OVERHEAD = 2000
 SAVE_SECONDS = 1
-FOREVER = 2**62
 
 
 class Unfinished(NamedTuple):

@@ -54,6 +54,13 @@ def placeholders(values: Sized) -> str:
     return ", ".join("?" * len(values))
 
 
+def select_in(db: Connection, sql: str, ids: Sequence[object]) -> Iterator[Any]:
+    """Run a query with `IN ({})` for any number of ids, as many at a time as a statement takes."""
+    for at in range(0, len(ids), MAX_VALUES):
+        some = ids[at : at + MAX_VALUES]
+        yield from db.execute(sql.format(placeholders(some)), some)
+
+
 class Database(Protocol):
     @property
     def dialect(self) -> Dialect: ...

@@ -1,13 +1,13 @@
 """The repository of on-demand checks (the table `tickets`) and their results (`answers`)."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 import msgspec
 
 from common.errors import BadInput
 from common.model.results import OnDemandResult
-from scheduler.state.base import MAX_VALUES, Connection, Database, execute_all, placeholders
+from scheduler.state.base import Connection, Database, execute_all, select_in
 from scheduler.state.faults import decoded
 
 MAX_BOOKED = 100_000
@@ -75,8 +75,8 @@ class OnDemandRepository:
         first = "SELECT id FROM tickets WHERE spec IS NOT NULL AND at <= ? ORDER BY at LIMIT ?"
 
         def work(db: Connection) -> list[tuple[StoredCheck, bytes]]:
-            due = [row for row in db.execute(first, (by, MAX_DUE + len(skip))) if row[0] not in skip]
-            rows = list(_with_ids(db, f"SELECT {_COLUMNS}, spec FROM tickets WHERE id", due))
+            due = [id_ for (id_,) in db.execute(first, (by, MAX_DUE + len(skip))) if id_ not in skip]
+            rows = list(select_in(db, f"SELECT {_COLUMNS}, spec FROM tickets WHERE id IN ({{}})", due))
             return list(zip(_checks(db, rows), [row[-1] for row in rows], strict=True))
 
         return await self._db.read(work)
@@ -117,14 +117,7 @@ def _checks(db: Connection, rows: Sequence[Sequence[Any]]) -> list[StoredCheck]:
         id_: StoredCheck(id_, at, target, yaml, regions.split(","), limit, bool(sent), {})
         for id_, at, target, yaml, regions, limit, sent, *_ in rows
     }
-    answers = "SELECT ticket, region, answer FROM answers WHERE ticket"
-    for id_, region, blob in sorted(_with_ids(db, answers, rows)):
+    answers = "SELECT ticket, region, answer FROM answers WHERE ticket IN ({})"
+    for id_, region, blob in sorted(select_in(db, answers, list(checks))):
         checks[id_].results[region] = decoded(msgspec.json.decode, blob, type=OnDemandResult)
     return list(checks.values())
-
-
-def _with_ids(db: Connection, select: str, rows: Sequence[Sequence[Any]]) -> Iterator[Any]:
-    """Complete the query with `IN` and the ids that begin these rows, and run it."""
-    for start in range(0, len(rows), MAX_VALUES):
-        ids = [row[0] for row in rows[start : start + MAX_VALUES]]
-        yield from db.execute(f"{select} IN ({placeholders(ids)})", ids)

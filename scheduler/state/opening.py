@@ -17,8 +17,12 @@ def open_database(settings: SchedulerSettings, name: str, clock: Clock, *, slow:
     """
     if not settings.database_url:
         return SqliteDatabase(settings.data_dir / f"{name}.db", clock)
-    if not find_spec("psycopg"):
-        raise BadInput("DATABASE_URL needs PostgreSQL's driver: pip install 'farcheck[postgres]'")
+    require_postgres_driver()
     from scheduler.state.postgres.database import PostgresDatabase
 
     return PostgresDatabase(settings.database_url, name, clock, slow=slow)
+
+
+def require_postgres_driver() -> None:
+    if not find_spec("psycopg"):
+        raise BadInput("DATABASE_URL needs PostgreSQL's driver: pip install 'farcheck[postgres]'")

@@ -1,14 +1,14 @@
 """What happened in each incident, and the queries behind the list of incidents and an incident's page."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.state.alert_types import Incident
-from scheduler.state.base import MAX_VALUES, Connection, Database, placeholders
+from scheduler.state.base import Connection, Database, placeholders, select_in
 from scheduler.state.faults import decoded
 
 EntryKind = Literal[
@@ -169,23 +169,17 @@ class TimelineRepository:
 
     async def incidents(self, ids: Sequence[str]) -> list[Incident]:
         sql = "SELECT incident FROM incidents WHERE id IN ({})"
-        return await self._db.read(lambda db: [_incident(blob) for (blob,) in _rows(db, sql, ids)])
+        return await self._db.read(lambda db: [_incident(blob) for (blob,) in select_in(db, sql, ids)])
 
     async def updates(self, ids: Sequence[str]) -> list[TimelineEntry]:
         sql = """SELECT first_at, last_at, times, entry FROM incident_entries
             WHERE incident_id IN ({}) AND kind = 'update'"""
-        return await self._db.read(lambda db: [_entry(*row) for row in _rows(db, sql, ids)])
+        return await self._db.read(lambda db: [_entry(*row) for row in select_in(db, sql, ids)])
 
     async def lately_updated(self, limit: int) -> list[str]:
         """Read the ids of the incidents that have the newest `limit` updates."""
         sql = "SELECT incident_id FROM incident_entries WHERE kind = 'update' ORDER BY last_at DESC LIMIT ?"
         return await self._db.read(lambda db: [key for (key,) in db.execute(sql, (limit,))])
-
-
-def _rows(db: Connection, sql: str, ids: Sequence[str]) -> Iterator[Any]:
-    for at in range(0, len(ids), MAX_VALUES):
-        some = ids[at : at + MAX_VALUES]
-        yield from db.execute(sql.format(placeholders(some)), some)
 
 
 def _incident(blob: bytes) -> Incident:

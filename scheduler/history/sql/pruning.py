@@ -1,10 +1,10 @@
 """Everything that deletes from the row store. Each function fits in one short transaction."""
 
+from scheduler.config.intervals import FOREVER
 from scheduler.history.sql.dialects import dialect
 from scheduler.state.base import Connection
 
 ROWS = 1000
-FOREVER = 2**62
 
 
 def expired(db: Connection, passed_before: int, failed_before: int, horizon: int) -> bool:

@@ -1,8 +1,9 @@
 """Keeps the reserve free on the disk of a SQLite row store, by deleting early and shrinking the file."""
 
 from common.clock import DAY, HOUR, floor
+from scheduler.config.intervals import FOREVER
 from scheduler.history.sql.disk import MIN_RESERVE, Disk, Space
-from scheduler.history.sql.pruning import FOREVER, ROWS, drop_history, drop_rows, mark_pruned
+from scheduler.history.sql.pruning import ROWS, drop_history, drop_rows, mark_pruned
 from scheduler.state.base import Connection, Work
 
 _RESERVE_FOR_A_ROW = 100_000

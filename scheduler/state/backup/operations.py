@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
@@ -12,6 +11,7 @@ from common.errors import BadInput, Unavailable
 from scheduler.settings import SchedulerSettings
 from scheduler.state.backup import archive, schema
 from scheduler.state.backup.sqlite import SqliteStorage
+from scheduler.state.opening import require_postgres_driver
 
 
 class Storage(Protocol):
@@ -34,8 +34,7 @@ class Storage(Protocol):
 def open_storage(settings: SchedulerSettings) -> Storage:
     if not settings.database_url:
         return SqliteStorage(settings.data_dir)
-    if not find_spec("psycopg"):
-        raise BadInput("DATABASE_URL needs PostgreSQL's driver: pip install 'farcheck[postgres]'")
+    require_postgres_driver()
     from scheduler.state.backup.postgres import PostgresStorage
 
     return PostgresStorage(settings.database_url)
