@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain, count
 from typing import Any, Literal, NamedTuple, get_origin
 
@@ -17,13 +17,16 @@ from common.model.spec.keys import Key, keys_of, tag_of
 from common.model.spec.kinds.heartbeat import HeartbeatRequest
 from common.model.spec.templates import PLACEHOLDER
 from scheduler.config.channels import Channel
+from scheduler.config.schema.bodies import is_ordinary
 from scheduler.config.schema.kept import KeyPath, Secret, Secrets, parameter_of
 from scheduler.config.sources.sets import SetMonitor
+from scheduler.config.yaml.documents import INHERIT
 from scheduler.config.yaml.section import VARIABLE
 
 ADHOC_ID = "adhoc"
 """The id of a check that belongs to no monitor."""
 
+_BODY_KEYS = ("body", "send")
 _ONLY_VARIABLES = re.compile(rf"(Bearer |Basic |Token )?(\$\{{\w+\}}|{PLACEHOLDER.pattern})+")
 
 
@@ -72,8 +75,14 @@ class Exported(NamedTuple):
 class _Placeholders:
     """Puts a `${NAME}` in the place of each secret of one monitor or channel."""
 
-    def __init__(self, variables: Sequence[tuple[str, str]] = (), prefix: str = "") -> None:
-        """`variables` are those that its file used. `prefix` starts the name of each new one."""
+    def __init__(
+        self, variables: Sequence[tuple[str, str]] = (), prefix: str = "", shown: Collection[KeyPath] = ()
+    ) -> None:
+        """`variables` are those that its file used, and `prefix` starts the name of each new one.
+
+        The keys in `shown` are written out.
+        """
+        self._shown = shown
         self.secrets: dict[str, Secret] = {}
         self._prefix = prefix
         self._names = {value: name for name, value in variables if value}
@@ -146,7 +155,7 @@ class _Placeholders:
         if value is None or isinstance(value, int | float) or get_origin(key.types[0]) is Literal:
             return value
         text = b64encode(value).decode() if isinstance(value, bytes) else str(value)
-        if text and key.mark.holds == "secret":
+        if text and key.mark.holds == "secret" and at not in self._shown:
             return self._hide(Secret(at, text), re.sub("(?<=[a-z])(?=[A-Z])", "_", key.name))
         return self._url(text, at) if key.mark.holds == "url" else self.text(text)
 
@@ -242,9 +251,11 @@ def _id_in_file(spec: Spec, check_id: str) -> str:
     return id_for(shown_target(spec)) + (f"-{check_id[:6]}" if check_id else "")
 
 
-def export_check(spec: Spec, regions: Sequence[str], check_id: str = "") -> Exported:
+def export_check(
+    spec: Spec, regions: Sequence[str], check_id: str = "", shown: Collection[KeyPath] = ()
+) -> Exported:
     """With a `check_id`, its variables have names that those of no other check have."""
-    placeholders = _Placeholders(spec.secrets, f"{_id_in_file(spec, check_id)}_" if check_id else "")
+    placeholders = _Placeholders(spec.secrets, f"{_id_in_file(spec, check_id)}_" if check_id else "", shown)
     keys = _spec_keys(spec, regions, placeholders)
     if check_id and spec.id == ADHOC_ID:
         # One attempt suits a check, but a monitor that kept to it would page for each lost packet.
@@ -252,11 +263,25 @@ def export_check(spec: Spec, regions: Sequence[str], check_id: str = "") -> Expo
     return Exported(keys, placeholders.secrets)
 
 
-def monitor_yaml(spec: Spec, regions: Sequence[str], check_id: str = "") -> str:
+def ordinary_bodies(secrets: Secrets) -> set[KeyPath]:
+    """The keys of those that are hidden only because any body might hold a credential."""
+    bodies = {
+        each.path: each.value
+        for each in secrets.values()
+        if each.path[-1] in _BODY_KEYS and "headers" not in each.path
+    }
+    others = [each.value for each in secrets.values() if each.path not in bodies]
+    return {path for path, body in bodies.items() if is_ordinary(body, others)}
+
+
+def monitor_yaml(
+    spec: Spec, regions: Sequence[str], check_id: str = "", shown: Collection[KeyPath] = ()
+) -> str:
     """A YAML document for this spec, which shows no secret and loads once its variables are set.
 
     It may be a file of its own, or follow any other: even one whose last line is not ended.
     """
-    keys, secrets = export_check(spec, regions, check_id)
+    keys, secrets = export_check(spec, regions, check_id, shown)
     needs = "".join(f"# Set {name} to the value that you gave.\n" for name in secrets)
-    return f"\n---\n{needs}{to_yaml({'monitors': {_id_in_file(spec, check_id): keys}}, block=True)}"
+    document = {"defaults": INHERIT, "monitors": {_id_in_file(spec, check_id): keys}}
+    return f"\n---\n{needs}{to_yaml(document, block=True)}"

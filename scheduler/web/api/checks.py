@@ -16,7 +16,7 @@ from common.errors import BadInput
 from common.model.spec import MAX_ASSERTIONS, IpVersion, Spec
 from common.model.spec.kinds.heartbeat import HeartbeatRequest
 from scheduler.config.schema.adhoc import spec_from_target
-from scheduler.config.schema.export import export_check
+from scheduler.config.schema.export import export_check, monitor_yaml, ordinary_bodies
 from scheduler.config.schema.kept import Secrets
 from scheduler.live_config import LiveConfig
 from scheduler.planning.on_demand import OnDemandCheck, OnDemandChecks
@@ -62,12 +62,22 @@ class AskedCheck(NamedTuple):
     """Empty if they are forgotten, or belong to a monitor or to someone else."""
 
 
+class _Given(NamedTuple):
+    """What is not stored of a check."""
+
+    token_id: str
+    """Who gave it."""
+    secrets: Secrets
+    yaml: str
+    """With its ordinary bodies written out."""
+
+
 @dataclass
 class ChecksApi:
     config: LiveConfig
     on_demand: OnDemandChecks
-    _secrets: dict[str, tuple[str, Secrets]] = field(default_factory=dict, repr=False)
-    """By check, oldest first, with who gave them."""
+    _given: dict[str, _Given] = field(default_factory=dict, repr=False)
+    """By check, oldest first."""
 
     async def create_check(self, body: CheckRequest, caller: Caller) -> OnDemandCheck:
         """Ask regions for one check, now or at the time `at`.
@@ -91,24 +101,35 @@ class ChecksApi:
             raise BadInput("a heartbeat monitor cannot be checked: its job calls farcheck, as its page shows")
         check = await self.on_demand.create(spec, usual if body.regions is None else body.regions, body.at)
         if body.monitor_id is None:
-            await self._keep_secrets(check.id, spec, caller)
+            await self._keep_secrets(check, spec, caller)
         what = f"monitor {body.monitor_id}" if body.monitor_id else _without_path(check.target)
         when = f" at {iso(check.at)}" if body.at else ""
         regions = ", ".join(result.region for result in check.results)
         await caller.record("check.book" if when else "check.run", f"{check.id}: {what}{when} from {regions}")
-        return check
+        return self.shown_to(caller, check)
 
-    async def _keep_secrets(self, id: str, spec: Spec, caller: Caller) -> None:
-        if secrets := (await asyncio.to_thread(export_check, spec, (), id)).secrets:
-            self._secrets[id] = caller.name, secrets
-            if len(self._secrets) > KEPT_CHECKS:
-                del self._secrets[next(iter(self._secrets))]
+    async def _keep_secrets(self, check: OnDemandCheck, spec: Spec, caller: Caller) -> None:
+        if secrets := (await asyncio.to_thread(export_check, spec, (), check.id)).secrets:
+            regions = [result.region for result in check.results]
+            text = await asyncio.to_thread(
+                lambda: monitor_yaml(spec, regions, check.id, ordinary_bodies(secrets))
+            )
+            self._given[check.id] = _Given(caller.token_id, secrets, text)
+            if len(self._given) > KEPT_CHECKS:
+                del self._given[next(iter(self._given))]
+
+    def shown_to(self, caller: Caller, check: OnDemandCheck) -> OnDemandCheck:
+        """Only whoever gave a body sees it again, since it may hold a secret that nothing marks."""
+        given = self._given.get(check.id)
+        return replace(check, yaml=given.yaml) if given and given.token_id == caller.token_id else check
 
     async def asked(self, check: OnDemandCheck, caller: Caller) -> AskedCheck:
         """For a repeat or a save. Only an admin, or whoever gave its secrets, may use them again."""
         [(id, keys)] = (await asyncio.to_thread(yaml.load, check.yaml, yaml.CSafeLoader))["monitors"].items()
-        owner, secrets = self._secrets.get(check.id, ("", {}))
-        return AskedCheck(id, keys, secrets if owner == caller.name or caller.may("admin") else {})
+        given = self._given.get(check.id)
+        if given and (given.token_id == caller.token_id or caller.may("admin")):
+            return AskedCheck(id, keys, given.secrets)
+        return AskedCheck(id, keys, {})
 
     async def list_checks(self, query: CheckQuery) -> PagedList[OnDemandCheck]:
         """Booked checks, soonest first, or recent ones, newest first."""
@@ -118,14 +139,17 @@ class ChecksApi:
             read, await self.on_demand.count(booked=booked), query.page, query.limit or usual
         )
 
-    async def get_check(self, id: str) -> OnDemandCheck:
-        """A check, with the results that have come so far."""
+    async def stored(self, id: str) -> OnDemandCheck:
         return found(await self.on_demand.get(id), "check")
 
-    async def follow_check(self, id: str) -> AsyncIterator[OnDemandCheck]:
+    async def get_check(self, id: str, caller: Caller) -> OnDemandCheck:
+        """A check, with the results that have come so far."""
+        return self.shown_to(caller, await self.stored(id))
+
+    async def follow_check(self, id: str, caller: Caller) -> AsyncIterator[OnDemandCheck]:
         """Server-sent events: the check each time it changes, until it is finished."""
-        await self.get_check(id)
-        return self.on_demand.follow(id)
+        await self.stored(id)
+        return (self.shown_to(caller, check) async for check in self.on_demand.follow(id))
 
     async def cancel_check(self, id: str, caller: Caller) -> None:
         """Cancel a booking."""

@@ -125,7 +125,7 @@ class EditingApi:
 
     async def draft(self, check_id: str, new: NewMonitor, caller: Caller) -> tuple[Entry, str, Secrets]:
         """The monitor that a check would become, with its YAML and its secrets."""
-        check = await self.checks.get_check(check_id)
+        check = await self.checks.stored(check_id)
         asked = await self.checks.asked(check, caller)
         entry = Entry("monitor", new.id or self.free_id(check.target))
         keys: dict[str, Any] = {"name": _literal(new.name)} if new.name else {}

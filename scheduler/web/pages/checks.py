@@ -91,7 +91,7 @@ class CheckPages:
                 return see_other(f"/monitors/{quote(monitor.id, safe='')}#calls")
             regions = [*monitor.regions]
         elif query.like:
-            check = await self.api.get_check(query.like)
+            check = await self.api.stored(query.like)
             values = typed_for_check((await self.api.asked(check, request[CALLER])).keys) | {"like": check.id}
             regions = [result.region for result in check.results]
         return await self._form(request, Filled(request, values, regions))
@@ -123,7 +123,7 @@ class CheckPages:
         else:
             secrets: Secrets | None = None
             if like := filled.check.values.get("like"):
-                secrets = (await self.api.asked(await self.api.get_check(like), request[CALLER])).secrets
+                secrets = (await self.api.asked(await self.api.stored(like), request[CALLER])).secrets
             asked.spec = await asyncio.to_thread(filled.check.spec, secrets)
         return None if filled.check.refused or filled.at.problems else asked
 
@@ -145,9 +145,10 @@ class CheckPages:
         )
 
     async def _results(self, request: web.Request) -> web.Response:
-        check = await self.api.get_check(request.match_info["id"])
+        check = await self.api.stored(request.match_info["id"])
         monitor = self.api.config.current.monitors.get((await self.api.asked(check, request[CALLER])).id)
-        return await self.renderer.page(request, "results.html", check=check, monitor=monitor)
+        shown = self.api.shown_to(request[CALLER], check)
+        return await self.renderer.page(request, "results.html", check=shown, monitor=monitor)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         await self.api.cancel_check(request.match_info["id"], request[CALLER])

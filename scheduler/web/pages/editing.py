@@ -51,7 +51,7 @@ class EditingPages:
         ]
 
     async def _show_save(self, request: web.Request) -> web.Response:
-        check = await self.api.checks.get_check(request.match_info["id"])
+        check = await self.api.checks.stored(request.match_info["id"])
         new = NewMonitor(
             id=self.api.free_id(check.target),
             regions=tuple(result.region for result in check.results),
@@ -88,7 +88,7 @@ class EditingPages:
             request,
             "save.html",
             status,
-            check=await self.api.checks.get_check(request.match_info["id"]),
+            check=await self.api.checks.stored(request.match_info["id"]),
             new=new,
             fields=fields,
             problem=problem,

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from common.errors import BadInput
 from common.model.spec import DnsRequest, HttpRequest, IcmpRequest, TcpRequest, Tls
 from scheduler.config.schema.adhoc import monitor_from_mapping, spec_from_target
-from scheduler.config.schema.export import monitor_yaml
+from scheduler.config.schema.export import export_check, monitor_yaml, ordinary_bodies
+from scheduler.config.schema.load import load
 
 
 @pytest.mark.parametrize(
@@ -132,3 +133,43 @@ def test_copied_yaml_shows_no_secret_and_loads_back(read):
 def test_a_url_that_is_one_variable_stays_one(read):
     spec = read("a: {request: {url: '${URL}'}}", URL="https://me:pw@a.example/token").monitors["a"].spec
     assert yaml.safe_load(monitor_yaml(spec, []))["monitors"]["a"]["request"] == {"url": "${URL}"}
+
+
+ORDINARY = [
+    '{"query": "lamp", "keyword": "a", "author": "b", "passengers": 2, "max_tokens": 5}',
+    '{"orderId": "0b0e7c1e-52f1-4c58-9d0c-3f6d1a2b4c5d", "at": "2031-05-04T09:00:00Z"}',
+    '{"shippingAddressLine2": "x", "query": "{ __typename }", "mail": "a@shop.example"}',
+    '{"countryCode": "PT", "code": 200}',
+    "name=lamp&delivery_instructions=by+the+door",
+    "<ping><from>https://shop.example/health</from></ping>",
+    "PING\r\n",
+]
+WITH_A_SECRET = [
+    *(f'{{"{name}": "x"}}' for name in ("password", "apiKey", "APIKey", "X-API-KEY", "pwd", "pa\\u0073s")),
+    *(f"a=1&{name}=x" for name in ("client_secret", "refresh_token", "sessionid", "user%5Bpass%5D", "code")),
+    '{"tokens": ["x"]}',
+    "<Password>x</Password>",
+    "AUTH hunter2\r\n",
+    '{"db": "postgres:\\/\\/me:hunter2@db.example"}',
+    '{"a": "9f86d081884c7d659a2feaa0c55ad015"}',
+    '{"a": "eyJhbGciOiJIUzI1NiJ9.e30.x"}',
+    "0b0e7c1e-52f1-4c58-9d0c-3f6d1a2b4c5d",
+    '{"again": "open-sesame"}',
+]
+
+
+@pytest.mark.parametrize("body", ORDINARY + WITH_A_SECRET)
+def test_only_a_body_with_no_sign_of_a_credential_is_ordinary(body):
+    spec = spec_from_target("a.example", body=body, headers=[("Authorization", "Bearer open-sesame")])
+    shown = ordinary_bodies(export_check(spec, ()).secrets)
+    request = yaml.safe_load(monitor_yaml(spec, [], shown=shown))["monitors"]["a-example"]["request"]
+    assert request["body"] == (body if body in ORDINARY else "${BODY}")
+    assert request["headers"] == {"Authorization": "${AUTHORIZATION}"}
+
+
+def test_defaults_are_inherited_only_on_request_and_within_a_file(write):
+    monitor = "monitors: {%s: {request: {url: 'https://a.example/'}}}\n"
+    inherit = "---\ndefaults: inherit\n"
+    write(f"defaults: {{retry: 7}}\n{monitor % 'a'}---\n{monitor % 'b'}{inherit}{monitor % 'c'}", "1.yaml")
+    monitors = load(write(inherit + monitor % "d", "2.yaml").parent, {}).monitors
+    assert {id: each.spec.attempts for id, each in monitors.items()} == {"a": 7, "b": 3, "c": 7, "d": 3}

@@ -182,14 +182,35 @@ async def test_a_monitors_check_lends_no_secret_and_offers_no_copy(site):
 
 @pytest.mark.parametrize("ending", ["\n", "", "\nstatusPage: {title: x}"])
 async def test_the_yaml_of_two_posts_can_be_appended_to_a_file(site, tmp_path, ending):
-    text, env = "monitors:\n    a: {request: {url: 'http://a.test'}}" + ending, {}
-    for body in ("first", "second"):
+    text = "defaults: {notify: ops}\nchannels: {ops: {kind: webhook, url: 'http://127.0.0.1:9/'}}\n"
+    text += "monitors:\n    a: {request: {url: 'http://a.test'}}" + ending
+    bodies = ['{"n": 1}', " two\r\nlines ${HOME} $${X} é\n"]
+    for body in bodies:
         check = (await site.api.post("/checks", json={"target": "http://127.0.0.1:9/", "body": body})).json()
         text += check["yaml"]
-        env |= dict.fromkeys(re.findall(r"# Set (\w+)", check["yaml"]), body)
     (tmp_path / "all.yaml").write_text(text)
-    bodies = [m.spec.request.body for m in load(tmp_path / "all.yaml", env).monitors.values()]
-    assert bodies == ["", "first", "second"]
+    monitors = load(tmp_path / "all.yaml", {}).monitors.values()
+    assert [(m.spec.request.body, m.notify) for m in monitors] == [(each, ("ops",)) for each in ("", *bodies)]
+
+
+async def test_only_who_gave_an_ordinary_body_sees_it_again(site):
+    tokens = {role: await site.token(role, role) for role in ("operator", "viewer", "admin")}
+    form = {"target": "http://127.0.0.1:9/", "region": "ams", "csrf": await site.log_in(tokens["operator"])}
+    plain, secret = [
+        (await site.visitor.post("/check", data=form | {"request.body": body})).headers["location"]
+        for body in ("item=teapot", "item=teapot&password=x")
+    ]
+
+    async def sees(token):
+        site.visitor.cookies.clear()
+        await site.log_in(token)
+        paths = [plain, f"/api{plain}", secret, f"/api{secret}", "/api/checks", "/audit"]
+        return [path for path in paths if "teapot" in (await site.visitor.get(path)).text]
+
+    assert await sees(tokens["operator"]) == [plain, f"/api{plain}"]
+    assert await sees(tokens["viewer"]) == await sees(tokens["admin"]) == []
+    assert (await site.api.delete("/tokens/operator")).is_success
+    assert await sees(await site.token("operator", "operator")) == []
 
 
 async def test_a_result_tells_what_did_not_run_what_only_warns_and_what_latency_leaves_out(site):
