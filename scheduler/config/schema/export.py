@@ -28,6 +28,7 @@ ADHOC_ID = "adhoc"
 
 _BODY_KEYS = ("body", "send")
 _ONLY_VARIABLES = re.compile(rf"(Bearer |Basic |Token )?(\$\{{\w+\}}|{PLACEHOLDER.pattern})+")
+_ENDS_IN_TEXT = re.compile(r"[^\n\x85\u2028\u2029]\n?\Z")
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -36,7 +37,9 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), "|" if "\n" in text else None)
+    # A block that ends in a blank line would take in the blank lines of whatever is written after it.
+    style = None if "\n" not in text else "|" if _ENDS_IN_TEXT.search(text) else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
 
 _Dumper.add_multi_representer(str, _text)
