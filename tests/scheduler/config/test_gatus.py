@@ -297,6 +297,12 @@ def test_monitors_that_end_alike_keep_their_own_keys(convert):
     assert found == [("a", 60_000, "200"), ("b", 60_000, "201"), ("c", 300_000, "200")]
 
 
+@pytest.mark.parametrize("body", ["GET / HTTP/1.0\n\n", "\n", "PING\n", "a\n\u2028"])
+def test_a_body_keeps_the_line_breaks_at_its_end(convert, body):
+    config, _ = convert({"url": "tcp://a.example:80", "body": body, "conditions": []}, {"name": "b"})
+    assert (config.monitors["a"].spec.request.send, list(config.monitors)) == (body, ["a", "b"])
+
+
 def test_each_external_endpoint_gets_a_usable_token(convert):
     tokens = ["t" * 20, "short", "$T", "$T"]
     jobs = [{"name": "j", "token": token, "heartbeat": {"interval": "1h"}} for token in tokens]
