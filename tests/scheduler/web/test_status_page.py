@@ -104,7 +104,7 @@ async def test_groups_keep_the_order_of_the_file_and_the_logo_alone_is_allowed(s
     [
         ("logo: 'https://cdn.example/'", "an image file"),
         ("logo: 'https://me:pw@cdn.example/a.png'", "a user or a password"),
-        ("logo: 'http://[::1]/a.png'", "its host must be"),
+        ("logo: 'http://[::1]/a.png'", "needs a host that is"),
         ("link: 'javascript:alert(1)'", "http"),
     ],
 )
