@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from math import ceil
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -53,6 +54,11 @@ class Login(msgspec.Struct):
         """Return the token that `up` made last time, or a new one, so that a browser stays logged in."""
         last = cls.load(folder)
         return last.token if last.token and last.made_here else secrets.token_urlsafe(24)
+
+
+def path_segment(text: str) -> str:
+    """Escape an id for a path. Dots too, since httpx would take `.` and `..` for steps in the path."""
+    return quote(text, safe="").replace(".", "%2E")
 
 
 class _Action:

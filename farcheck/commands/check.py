@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Coroutine
 from itertools import count
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import click
 import msgspec
@@ -31,16 +30,16 @@ def check(options: CheckOptions) -> int | Coroutine[Any, Any, int]:
         raise BadInput("give a TARGET such as https://example.com, or one of --list, --cancel and --show")
     if options.target and not options.regions and not options.at:
         return _here(_spec(options), options)
-    from farcheck.client import Client
+    from farcheck.client import Client, path_segment
 
     client = Client(options)
     if options.list_booked:
         _list(_booked(client), options)
     elif options.cancel:
-        client.call("DELETE", f"/checks/{quote(options.cancel, safe='')}")
+        client.call("DELETE", f"/checks/{path_segment(options.cancel)}")
         say(f"Cancelled {options.cancel}.", aside=options.as_json)
     elif options.show:
-        return _follow(client, client.call("GET", f"/checks/{quote(options.show, safe='')}"), options)
+        return _follow(client, client.call("GET", f"/checks/{path_segment(options.show)}"), options)
     else:
         at = parse_time(options.at, wall_clock(), need_zone=True) if options.at else None
         request = {"spec": _spec(options), "regions": options.regions or ["all"], "at": at}

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from typing import Any
-from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import tzlocal
@@ -10,7 +9,7 @@ import tzlocal
 from common.clock import SECOND
 from common.errors import BadInput
 from common.words import counted
-from farcheck.client import Client
+from farcheck.client import Client, path_segment
 from farcheck.options import Remote
 from farcheck.options.holds import AddMaintenanceOptions, AddOptions, EndOptions, ListOptions
 from farcheck.output import print_json, print_table, say
@@ -70,8 +69,7 @@ def _add(path: str, options: AddOptions, more: dict[str, Any]) -> Any:
 
 
 def _end(path: str, options: EndOptions, action: str) -> Any:
-    # Dots too, since a client would take `..` for a step up the path.
-    return Client(options).call("POST", f"{path}/{quote(options.id, safe='').replace('.', '%2E')}/{action}")
+    return Client(options).call("POST", f"{path}/{path_segment(options.id)}/{action}")
 
 
 def _list(path: str, noun: str, options: ListOptions) -> None:

@@ -1,7 +1,6 @@
 """`farcheck incident`, for those who respond."""
 
 from textwrap import shorten
-from urllib.parse import quote
 
 import click
 
@@ -9,7 +8,7 @@ from common.clock import format_duration, iso, wall_clock
 from common.errors import BadInput
 from common.model.results import Json
 from common.words import counted
-from farcheck.client import Client
+from farcheck.client import Client, path_segment
 from farcheck.options import Remote
 from farcheck.options.incidents import (
     AcknowledgeOptions,
@@ -158,7 +157,7 @@ def _path(options: OneIncident) -> str:
     """The id may be given as the link in an alert."""
     if not (id_ := options.id.rpartition("/incidents/")[2].partition("#")[0].strip()):
         raise BadInput("give an incident's id; `farcheck incident list` shows them")
-    return f"/incidents/{quote(id_, safe='').replace('.', '%2E')}"
+    return f"/incidents/{path_segment(id_)}"
 
 
 def _lasted(incident: Json, now: int) -> str:

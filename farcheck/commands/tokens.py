@@ -1,10 +1,8 @@
 """`farcheck token`."""
 
-from urllib.parse import quote
-
 from common.clock import iso
 from common.words import counted
-from farcheck.client import Client
+from farcheck.client import Client, path_segment
 from farcheck.options.tokens import CreateTokenOptions, ListTokensOptions, RevokeTokenOptions
 from farcheck.output import print_json, print_table, say
 
@@ -31,9 +29,7 @@ def list_tokens(options: ListTokensOptions) -> None:
 
 
 def revoke_token(options: RevokeTokenOptions) -> None:
-    # Dots too, since a client would take `..` for a step up the path.
-    name = quote(options.name, safe="").replace(".", "%2E")
-    revoked = Client(options).call("DELETE", f"/tokens/{name}")
+    revoked = Client(options).call("DELETE", f"/tokens/{path_segment(options.name)}")
     if options.as_json:
         print_json([revoked])
     else:

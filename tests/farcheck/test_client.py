@@ -130,6 +130,13 @@ async def test_tokens_are_created_used_listed_and_revoked_from_the_command_line(
     assert (refused.returncode, "has not been revoked" in refused.stderr) == (2, True)
 
 
+@pytest.mark.parametrize("option", ["--show", "--cancel"])
+async def test_a_dot_as_a_check_id_is_an_unknown_id_and_not_a_step_in_the_path(site, tmp_path, option):
+    done = await farcheck(tmp_path, "check", option, ".", SCHEDULER_URL=site.url, DASHBOARD_TOKEN=TOKEN)
+    unknown = await site.api.request("GET" if option == "--show" else "DELETE", "/checks/%2E")
+    assert (done.returncode, done.stderr) == (2, f"farcheck: {unknown.json()['error']}\n")
+
+
 async def test_status_fails_if_two_schedulers_lead_but_not_for_two_addresses_of_one(site, tmp_path):
     def status(*urls):
         return farcheck(tmp_path, "status", SCHEDULER_URL=",".join(urls), DASHBOARD_TOKEN=TOKEN)
