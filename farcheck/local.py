@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from checker.output.events_api import EventsApi
+from checker.output.events_api import scheduler_sink
 from checker.output.otlp import Exporter
 from checker.pipeline.capacity import Capacity
 from checker.probes import Probes
@@ -19,7 +19,7 @@ from common.model.results import FEED
 from common.settings import ProbeSettings, QueueSettings
 from common.tasks import running, wait_for
 from common.transports import open_transport
-from common.transports.base import region_topics
+from common.transports.base import Transport, region_topics
 from common.web import local_url, serving
 from scheduler.config.model import Config
 from scheduler.service import Scheduler, open_scheduler
@@ -57,12 +57,63 @@ def localised(config: Config, *, simulate: bool) -> Config:
     return replace(config, monitors=monitors)
 
 
-def _checker(region: str, max_active: int, probes: Probes, url: str, settings: SchedulerSettings) -> Checker:
-    rows, feed = (
-        EventsApi(url, name, f"Basic {settings.cron_secret}") for name in (settings.tinybird.datasource, FEED)
-    )
-    own = CheckerSettings(region, max_active, shutdown_timeout=SHUTDOWN_TIMEOUT, simulated=region != LOCAL)
-    return Checker(own, probes, rows, feed, wall_clock)
+class _Checkers:
+    """A checker for each region, and for each that an edit adds. They share the probes and the limits."""
+
+    def __init__(
+        self,
+        settings: SchedulerSettings,
+        probe_settings: ProbeSettings,
+        transport: Transport,
+        max_active: int,
+    ) -> None:
+        self.exporter = Exporter(probe_settings, wall_clock)
+        self.probes = Probes(probe_settings)
+        self._settings = settings
+        self._transport = transport
+        self._max_active = max_active
+        self._capacity = Capacity()
+        self._by_region: dict[str, Checker] = {}
+        self._stopping = asyncio.Event()
+        self._stopped = asyncio.Event()
+
+    async def run(self, scheduler: Scheduler, url: str) -> None:
+        async with asyncio.TaskGroup() as group:
+            while not self._stopping.is_set():
+                if added := set(scheduler.live_config.current.regions or [LOCAL]) - self._by_region.keys():
+                    for checker in self._add(added, url):
+                        group.create_task(self._run_one(checker))
+                await wait_for(self._stopping, 2)
+        self._stopped.set()
+
+    async def stop(self) -> None:
+        """Return once every checker has shut down."""
+        self._stopping.set()
+        await self._stopped.wait()
+
+    def _add(self, regions: set[str], url: str) -> list[Checker]:
+        """Make these regions' checkers, and divide the limits among all of them again."""
+        cap = self._capacity.cap(self._max_active, len(self._by_region) + len(regions))
+        self._by_region |= {region: self._make(region, cap, url) for region in regions}
+        for checker in self._by_region.values():
+            checker.pipeline.slots.resize(cap)
+            if rows := checker.reporter.rows:  # They have nowhere else to wait.
+                rows.resize(self._capacity.buffer_bytes // len(self._by_region))
+        return [self._by_region[region] for region in regions]
+
+    def _make(self, region: str, max_active: int, url: str) -> Checker:
+        secret, datasource = self._settings.cron_secret, self._settings.tinybird.datasource
+        rows, feed = (scheduler_sink([url], name, secret) for name in (datasource, FEED))
+        own = CheckerSettings(
+            region, max_active, shutdown_timeout=SHUTDOWN_TIMEOUT, simulated=region != LOCAL
+        )
+        checker = Checker(own, self.probes, rows, feed, wall_clock)
+        checker.reporter.export = self.exporter.export
+        return checker
+
+    async def _run_one(self, checker: Checker) -> None:
+        async with checker.running({LOCAL: self._transport.consumer(region_topics(checker.settings.region))}):
+            await self._stopping.wait()
 
 
 @asynccontextmanager
@@ -77,34 +128,7 @@ async def local_fleet(
 ) -> AsyncIterator[tuple[Scheduler, str]]:
     """Run for the length of the block, which gets the scheduler and its URL. Each region has a checker."""
     transport = open_transport(LOCAL, QueueSettings())
-    exporter = Exporter(probe_settings, wall_clock)
-    probes = Probes(probe_settings)
-    capacity = Capacity()
-    stop = asyncio.Event()
-
-    async def run_checker(checker: Checker) -> None:
-        checker.reporter.export = exporter.export
-        async with checker.running({LOCAL: transport.consumer(region_topics(checker.settings.region))}):
-            await stop.wait()
-
-    async def run_checkers() -> None:
-        checkers: dict[str, Checker] = {}
-        async with asyncio.TaskGroup() as group:
-            while not stop.is_set():
-                if added := set(scheduler.live_config.current.regions or [LOCAL]) - checkers.keys():
-                    cap = capacity.cap(max_active, len(checkers) + len(added))
-                    for checker in checkers.values():
-                        checker.pipeline.slots.resize(cap)
-                    for region in added:
-                        checkers[region] = _checker(region, cap, probes, url, settings)
-                        group.create_task(run_checker(checkers[region]))
-                    for checker in checkers.values():  # Their rows have nowhere else to wait.
-                        if rows := checker.reporter.rows:
-                            rows.resize(capacity.buffer_bytes // len(checkers))
-                await wait_for(stop, 2)
-        stopped.set()
-
-    stopped = asyncio.Event()
+    checkers = _Checkers(settings, probe_settings, transport, max_active)
     try:
         async with (
             open_scheduler(settings, config, lambda _: transport, wall_clock) as scheduler,
@@ -112,9 +136,8 @@ async def local_fleet(
         ):
             url = local_url(host, port)
             await scheduler.ticker.run_all_now()
-            async with scheduler.running(), running(run_checkers(), exporter.run()):
+            async with scheduler.running(), running(checkers.run(scheduler, url), checkers.exporter.run()):
                 yield scheduler, url
-                stop.set()
-                await stopped.wait()
+                await checkers.stop()
     finally:
-        await probes.close()
+        await checkers.probes.close()

@@ -23,6 +23,7 @@ from farcheck.monitors import follow_edits, load_monitors
 from farcheck.options.servers import UpOptions
 from farcheck.output import outcome_line, say
 from scheduler.config.model import Config
+from scheduler.service import Scheduler
 
 LIST_EVERY_RESULT_UP_TO = 50
 SUMMARY_SECONDS = 10
@@ -52,15 +53,10 @@ async def up(options: UpOptions) -> None:
         stop = process.stop_signal()
         Login(url, token, made_here=not options.dashboard_token).save(folder)
         output = _Output(stop)
+        _print_results(scheduler, output, as_json=options.as_json)
         live = scheduler.live_config
-        results = _Results(config := live.current, output)
-        live.on_change = lambda: results.configure(live.current)
-        if options.as_json:
-            scheduler.feed.on_rows = output.write
-        else:
-            scheduler.feed.on_verdicts = scheduler.jobs.on_change = results.show
         link = url if options.dashboard_token else f"{url}/login?token={quote(token)}"
-        _introduce(config, options, url, link)
+        _introduce(live.current, options, url, link)
         process.freeze_heap()
         edits = [
             follow_edits(path, as_written, lambda new: live.replace(localise(new)), live.reject)
@@ -72,6 +68,16 @@ async def up(options: UpOptions) -> None:
     await output.finish()
     if output.error:
         raise output.error
+
+
+def _print_results(scheduler: Scheduler, output: "_Output", *, as_json: bool) -> None:
+    if as_json:
+        scheduler.feed.on_rows = output.write
+        return
+    live = scheduler.live_config
+    results = _Results(live.current, output)
+    live.on_change = lambda: results.configure(live.current)
+    scheduler.feed.on_verdicts = scheduler.jobs.on_change = results.show
 
 
 def _introduce(config: Config, options: UpOptions, url: str, link: str) -> None:
