@@ -3,14 +3,23 @@
 from dataclasses import replace
 from pathlib import Path
 
-from click import STRING, Choice, IntRange
+from click import STRING, Argument, Choice, IntRange
 
 from common.clock import parse_duration
 from common.errors import BadInput
-from common.settings import ProbeSettings, QueueSettings
+from common.settings import ProbeSettings, QueueSettings, TinybirdSettings
 from common.transports import REMOTE
 from farcheck import values
-from farcheck.parameters import Options, Parsed, SettingForEach, argument, flag, repeatable, setting
+from farcheck.parameters import (
+    Options,
+    Parameter,
+    Parsed,
+    SettingForEach,
+    argument,
+    flag,
+    repeatable,
+    setting,
+)
 
 DURATION = Parsed("duration", parse_duration)
 URL = Parsed("url", values.url)
@@ -25,6 +34,10 @@ _LOG_LEVEL = Choice(["debug", "info", "warning", "error"], case_sensitive=False)
 
 class File(Options):
     file = argument(PATH)
+
+
+class OptionalFile(Options):
+    file = Parameter[Path | None](kind=Argument, type=PATH, required=False)
 
 
 class Output(Options):
@@ -136,8 +149,8 @@ class Publishing(Queues):
 
 
 class Tinybird(Options):
-    tinybird_url = setting(URL, "Your workspace's API host.").default("https://api.tinybird.co")
-    tinybird_datasource = setting(STRING, "Where rows go.").default("farcheck_checks")
+    tinybird_url = setting(URL, "Your workspace's API host.").default(TinybirdSettings.url)
+    tinybird_datasource = setting(STRING, "Where rows go.").default(TinybirdSettings.datasource)
 
 
 class RegionOptions(Remote):

@@ -1,9 +1,7 @@
 """The commands for backups."""
 
 from farcheck.options import File, Output, Storage
-from farcheck.parameters import (
-    command,
-)
+from farcheck.parameters import command
 
 
 @command("backup", "backup:backup")

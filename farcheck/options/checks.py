@@ -3,13 +3,7 @@
 from click import INT, STRING, Choice
 
 from farcheck.options import DURATION, File, MaxActive, Output, Probing, Remote
-from farcheck.parameters import (
-    argument,
-    command,
-    flag,
-    option,
-    repeatable,
-)
+from farcheck.parameters import argument, command, flag, option, repeatable
 
 
 @command("check", "check:check")

@@ -1,18 +1,9 @@
 """The commands that read a monitor file."""
 
-from pathlib import Path
-
-import click
 from click import STRING
 
-from farcheck.options import PATH, File, Links, Output, Remote
-from farcheck.parameters import (
-    Parameter,
-    argument,
-    command,
-    flag,
-    option,
-)
+from farcheck.options import PATH, File, Links, OptionalFile, Output, Remote
+from farcheck.parameters import argument, command, flag, option
 
 
 @command("validate", "files:validate")
@@ -24,10 +15,9 @@ class ValidateOptions(File, Output):
 
 
 @command("apply", "apply:apply")
-class ApplyOptions(Remote):
+class ApplyOptions(OptionalFile, Remote):
     """Replace a named set of monitors on a running scheduler, and print the difference."""
 
-    file = Parameter[Path | None](kind=click.Argument, type=PATH, required=False)
     name = option("--name", STRING, "The set.", "SET").default("default")
     dry_run = flag("--dry-run", "Only print the difference.")
     undo = flag("--undo", "Return to the version before. FILE is not read.")

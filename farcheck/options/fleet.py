@@ -4,13 +4,7 @@ import click
 from click import INT, IntRange
 
 from farcheck.options import TRANSPORT, File, Output, Publishing, RegionOptions, Remote, Window
-from farcheck.parameters import (
-    Parameter,
-    argument,
-    command,
-    flag,
-    option,
-)
+from farcheck.parameters import Parameter, argument, command, flag, option
 
 
 @command("provision", "provision:provision")

@@ -3,11 +3,7 @@
 from click import STRING, Choice
 
 from farcheck.options import Remote
-from farcheck.parameters import (
-    command,
-    flag,
-    option,
-)
+from farcheck.parameters import command, flag, option
 
 
 @command("report", "report:report")

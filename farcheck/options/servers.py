@@ -1,9 +1,7 @@
 """The commands that keep running."""
 
 from dataclasses import replace
-from pathlib import Path
 
-import click
 from click import STRING, FloatRange, IntRange
 
 from common.settings import ProbeSettings
@@ -12,11 +10,11 @@ from farcheck import values
 from farcheck.options import (
     DURATION,
     LOG_FORMAT,
-    PATH,
     SECRET,
     URL,
     URLS,
     MaxActive,
+    OptionalFile,
     Output,
     Probing,
     Publishing,
@@ -25,33 +23,24 @@ from farcheck.options import (
     Server,
     Tinybird,
 )
-from farcheck.parameters import (
-    Parameter,
-    Setting,
-    SettingForEach,
-    command,
-    flag,
-    setting,
-)
+from farcheck.parameters import Setting, SettingForEach, command, flag, setting
 
 
 @command("up", "up:up")
-class UpOptions(Scheduling, MaxActive, Probing, Output):
+class UpOptions(OptionalFile, Scheduling, MaxActive, Probing, Output):
     """Monitor from this machine, with a dashboard.
 
     Without FILE, add monitors in the dashboard.
     """
 
-    file = Parameter[Path | None](kind=click.Argument, type=PATH, required=False)
     simulate_regions = flag("--simulate-regions", "Run a checker here for each region the file names.")
     log_format = setting(LOG_FORMAT, "Of logs.").default("text")
 
 
 @command("scheduler", "scheduler:scheduler")
-class SchedulerOptions(Scheduling, Publishing, Tinybird):
+class SchedulerOptions(OptionalFile, Scheduling, Publishing, Tinybird):
     """Run the fleet's scheduler, alerts and dashboard."""
 
-    file = Parameter[Path | None](kind=click.Argument, type=PATH, required=False)
     once = flag("--once", "Publish the coming minute and exit.")
     advertise_url = setting(URL, "Where other schedulers reach this one. Default: its private address.")
     tinybird_read_token = setting(SECRET, "Read history from Tinybird.").default("")

@@ -3,11 +3,7 @@
 from click import STRING, Choice
 
 from farcheck.options import Remote
-from farcheck.parameters import (
-    Parameter,
-    argument,
-    command,
-)
+from farcheck.parameters import Parameter, argument, command
 
 
 @command("token create", "tokens:create_token")
