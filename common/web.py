@@ -16,6 +16,7 @@ from aiohttp.http import HttpProcessingError
 from common.connections import ConnectionLimiter, connection_of
 from common.descriptors import raise_descriptor_limit
 from common.errors import BadInput
+from common.hosts import with_port
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -82,7 +83,7 @@ def metrics_response(metrics: Iterable["Metric"], more: bytes = b"") -> web.Resp
 def local_url(host: str, port: int) -> str:
     """Where this machine reaches a server that listens on `host`."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"http://{with_port(host, port)}"
 
 
 async def _listen(limiter: ConnectionLimiter, host: str, port: int) -> asyncio.Server:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from checker.measurement import PHASES, Failure, Measurement
 from checker.net.bodies import BodyBudget, BodyReader
-from checker.net.connector import Connector, Destination
+from checker.net.connector import DEFAULT_TLS, Connector, Destination
 from checker.net.http.auth import REFUSALS, Authenticator, authenticator
 from checker.net.http.cookies import CookieJar
 from checker.net.http.exchange import Exchange, Fields, header_tokens
@@ -21,11 +21,10 @@ from checker.net.http.redirects import MAX_REDIRECTS, REDIRECTS, Hop, first_hop,
 from checker.net.stopwatch import Stopwatch
 from checker.net.stream import LARGE_READ, Stream
 from common.expressions.matching import as_number
-from common.model.spec import Assertion, HttpRequest, Tls
+from common.model.spec import Assertion, HttpRequest
 
 _EITHER_VERSION = ("h2", "http/1.1")
 _ONLY_HTTP_1 = ("http/1.1",)
-_DEFAULT_TLS = Tls()
 Detour = tuple[int, Fields]
 """A response that leads to another request: a redirect, or a refusal that will be answered."""
 
@@ -97,7 +96,7 @@ class HttpClient:
     ) -> Detour | None:
         """Make one request on a connection of its own, and read the response if it is the final one."""
         url, request, stopwatch, measurement = hop.url, call.request, call.stopwatch, call.measurement
-        tls = (hop.tls or _DEFAULT_TLS) if url.scheme == "https" else None
+        tls = (hop.tls or DEFAULT_TLS) if url.scheme == "https" else None
         to = Destination(
             url.host, url.port, request.ip_version, tls, hop.server_name(), protocols, request.proxy
         )

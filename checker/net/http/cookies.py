@@ -8,10 +8,10 @@ from time import time
 from typing import Any, NamedTuple
 
 from common.hosts import Url, ip_literal
+from common.model.spec.parts import CONTROL_CHARACTER
 
 _MAX_COOKIES = 150
 _MAX_COOKIE_CHARACTERS = 4096
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _SECONDS = re.compile(r"-?[0-9]+")
 
 
@@ -30,7 +30,7 @@ class CookieJar:
         """Take one Set-Cookie header. One that the URL may not set is ignored."""
         pair, *rest = header.split(";")
         name, _, value = (each.strip(" \t") for each in (pair if "=" in pair else f"={pair}").partition("="))
-        if not 0 < len(name) + len(value) <= _MAX_COOKIE_CHARACTERS or _CONTROL.search(pair):
+        if not 0 < len(name) + len(value) <= _MAX_COOKIE_CHARACTERS or CONTROL_CHARACTER.search(pair):
             return
         parts = (each.partition("=") for each in rest)
         attributes = {key.strip().lower(): text.strip(' \t"') for key, _, text in parts}

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from checker.measurement import Failure
 from common.model.spec.auth import Login
-from common.model.spec.parts import TOKEN
+from common.model.spec.parts import CONTROL_CHARACTER, TOKEN
 
 Challenge = dict[str, str]
 """The parameters of one challenge, with names in lower case, and its scheme under an empty name."""
@@ -17,7 +17,6 @@ _HASHES = {"SHA-512-256": "sha512_256", "SHA-256": "sha256", "MD5": "md5"}
 """The strongest first."""
 _PART = re.compile(rf'({TOKEN.pattern}+)(?:[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*)))?')
 _ESCAPE = re.compile(r"\\(.)")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def challenges(headers: Iterable[str]) -> Iterator[Challenge]:
@@ -41,7 +40,7 @@ def strongest(offers: list[Challenge]) -> Challenge:
     for name in _HASHES:
         for each in digests:
             if _hash_name(each) == name and "nonce" in each and _qop(each) is not None:
-                if _CONTROL.search("".join(each.values())):
+                if CONTROL_CHARACTER.search("".join(each.values())):
                     raise Failure("the server's Digest challenge holds a control character")
                 return each
     raise Failure(

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal
 
 from common.expressions.matching import as_number
-from common.hosts import ascii_host
+from common.hosts import ascii_host, parse_url
 from common.model.spec.keys import Headers, Mark, Public, Wire
 from common.record_types import record_type_code
 
@@ -16,7 +16,8 @@ PATTERN_COMPARATORS = ("matches", "not_matches")
 Severity = Literal["error", "warning"]
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+"""Those that a header cannot carry, which is all but the tab."""
 _NUMERIC_KINDS = ("statusCode", "certificateDays")
 
 
@@ -24,8 +25,15 @@ def check_headers(headers: Headers) -> None:
     for name, value in headers:
         if not TOKEN.fullmatch(name):
             raise ValueError("a header's name is empty, or holds a space, a colon or another separator")
-        if _CONTROL.search(value):
+        if CONTROL_CHARACTER.search(value):
             raise ValueError(f"the header {name} holds a line break or another control character")
+
+
+def check_host_header(value: str) -> None:
+    try:
+        parse_url(f"https://{value}")
+    except ValueError:
+        raise ValueError("the Host header must be a host name with an optional port") from None
 
 
 class Assertion(Wire, frozen=True):

@@ -11,13 +11,13 @@ from urllib.parse import quote
 import msgspec
 
 from common.hosts import parse_url
+from common.model.spec.parts import CONTROL_CHARACTER
 
 Values = Mapping[str, str]
 
 PLACEHOLDER = re.compile(r"\{\{ *([\w.$-]{1,64}) *\}\}")
 """Wider than a capture's name, so that a misspelt one is reported instead of being sent."""
 MAX_FILLED_CHARACTERS = 1024 * 1024
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _ORIGIN = re.compile(r"[^/?#]*://[^/?#]*")
 _JSON_LITERAL = re.compile(r"true|false|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _JSON_ESCAPE = re.compile(r"\\.", re.DOTALL)
@@ -128,7 +128,7 @@ def _percent(value: str) -> str:
 
 
 def _line(value: str) -> str:
-    if _CONTROL.search(value):
+    if CONTROL_CHARACTER.search(value):
         raise _Unfit("holds a line break or another control character")
     return value
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from common.hosts import parse_url
 from common.model.spec.auth import Auth
 from common.model.spec.keys import Headers, IpVersion, Mark, UrlText
-from common.model.spec.parts import TOKEN, Tls, check_headers
+from common.model.spec.parts import TOKEN, Tls, check_headers, check_host_header
 from common.model.spec.proxy import ProxyUrl, parse_proxy
 from common.model.spec.request import MonitorRequest
 
@@ -52,10 +52,7 @@ class HttpRequest(MonitorRequest, frozen=True, tag="http"):
             raise ValueError("give either auth or credentials in the URL")
 
     def check_host_header(self, value: str) -> None:
-        try:
-            parse_url(f"https://{value}")
-        except ValueError:
-            raise ValueError("the Host header must be a host name with an optional port") from None
+        check_host_header(value)
 
 
 def default_content_type(body: bytes) -> str:

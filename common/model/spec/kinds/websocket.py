@@ -3,7 +3,7 @@
 from common.hosts import Url, parse_url
 from common.model.spec.keys import Headers, IpVersion, Public, UrlText
 from common.model.spec.kinds.tcp import BinaryExpect, BinarySend, Send, check_one_form
-from common.model.spec.parts import Assertion, Tls, check_headers
+from common.model.spec.parts import Assertion, Tls, check_headers, check_host_header
 from common.model.spec.proxy import ProxyUrl, parse_proxy
 from common.model.spec.request import MonitorRequest
 
@@ -38,10 +38,7 @@ class WebsocketRequest(MonitorRequest, frozen=True, tag="websocket"):
             if name.lower() in _RESERVED_HEADERS:
                 raise ValueError(f"the header {name} is set by the WebSocket handshake itself")
             if name.lower() == "host":
-                try:
-                    parse_url(f"https://{value}")
-                except ValueError:
-                    raise ValueError("the Host header must be a host name with an optional port") from None
+                check_host_header(value)
 
     def parsed_url(self) -> Url:
         return parse_url(self.url, self.schemes)
