@@ -1,15 +1,13 @@
 """Tests each assertion against what was measured, and finds in it what a step captures."""
 
-import operator
 import re
-from collections.abc import Callable, Iterable
-from decimal import Decimal
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from checker.evaluate.comparisons import as_text, holds
 from checker.evaluate.decoding import TooLarge, Undecodable, decode
 from checker.measurement import AssertionResult, Finding, Measurement, Refused
 from checker.net.bodies import MAX_BODY_BYTES, MIB
@@ -17,13 +15,11 @@ from common.clock import DAY
 from common.expressions.cpu_allowance import Overspent, is_limited, spend
 from common.expressions.extracting import compile_extractor
 from common.expressions.matching import Path, as_number, compile_path, compile_pattern, parse_json
-from common.hosts import ip_literal
-from common.model.redaction import HIDDEN, Redactor
+from common.model.redaction import Redactor, hide_cookie
 from common.model.spec import Assertion, Spec
 from common.model.spec.kinds.steps import Capture
 from common.model.spec.parts import PATTERN_COMPARATORS
 from common.model.spec.templates import fill
-from common.record_types import CASELESS_TYPES
 
 INLINE_BODY_BYTES = 3 * MIB
 """The most that is decoded on the event loop."""
@@ -32,16 +28,6 @@ _SHOWN_VALUES = 10
 _NS_PER_PATTERN_CHARACTER = 1000
 _MAX_SKIMS = 6
 """Skimming the JSON this many times costs about as much as parsing it once."""
-_ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "length_eq": operator.eq,
-    "length_gte": operator.ge,
-    "length_lte": operator.le,
-}
-_NEGATIONS = {"not_eq": "eq", "not_contains": "contains", "not_matches": "matches", "empty": "not_empty"}
 _VERBS = {
     "eq": "be",
     "not_eq": "differ from",
@@ -97,7 +83,7 @@ class Evidence:
         except _NoValue as error:
             return self.fail(assertion, str(error))
         actual = self._show(assertion, values) if values else None
-        return self._finding(assertion, _holds(tested, values), actual, "there is none")
+        return self._finding(assertion, holds(tested, values), actual, "there is none")
 
     def _filled(self, assertion: Assertion) -> Assertion:
         """The assertion with captured values in its target, where a pattern takes them as plain text."""
@@ -134,7 +120,7 @@ class Evidence:
             return "", f"{capture.json_body} is missing from the body"
         if isinstance(values[0], list | dict):
             return "", f"{capture.json_body} is an array or an object, not a single value"
-        return "" if values[0] is None else _text(values[0]), f"{capture.json_body} is null or empty"
+        return "" if values[0] is None else as_text(values[0]), f"{capture.json_body} is null or empty"
 
     def _header(self, name: str) -> tuple[str, str]:
         value = next(
@@ -170,7 +156,7 @@ class Evidence:
         if assertion.kind == "header" and assertion.key.lower() == "set-cookie":
             values = [hide_cookie(value) if isinstance(value, str) else value for value in values]
         # One character more than `clip` reads, so that it knows of the cut.
-        texts = [_text(value)[: 2 * _SHOWN_CHARACTERS + 1] for value in values[:_SHOWN_VALUES]]
+        texts = [as_text(value)[: 2 * _SHOWN_CHARACTERS + 1] for value in values[:_SHOWN_VALUES]]
         return self._redactor.clip(", ".join(texts), _SHOWN_CHARACTERS)
 
     def _values(self, assertion: Assertion) -> list[Any]:
@@ -255,12 +241,6 @@ def _or_raise(value: Any) -> Any:
     return value
 
 
-def hide_cookie(header: str) -> str:
-    """A Set-Cookie header with its name and attributes, but not its value."""
-    pair, semicolon, attributes = header.partition(";")
-    return pair[: pair.find("=") + 1] + HIDDEN + semicolon + attributes
-
-
 def _lengths(assertion: Assertion, values: list[Any]) -> list[int]:
     """The number of DNS records, or of each value's characters, items or keys."""
     if assertion.kind == "dnsRecord":
@@ -268,58 +248,6 @@ def _lengths(assertion: Assertion, values: list[Any]) -> list[int]:
     if not all(isinstance(value, str | list | dict) for value in values):
         raise _NoValue("it is not a string, an array or an object")
     return [len(value) for value in values]
-
-
-def _holds(assertion: Assertion, values: list[Any]) -> bool:
-    """Of several values, one must match; for a negation, none may; and all must be within a bound."""
-    compare = assertion.compare
-    if order := _ORDERS.get(compare):
-        bound = as_number(assertion.target)
-        numbers = (Decimal(value) if type(value) is int else as_number(_text(value)) for value in values)
-        return bool(values) and all(n is not None and bound is not None and order(n, bound) for n in numbers)
-    positive = _NEGATIONS.get(compare, compare)
-    for value in values:
-        if _matches(assertion, positive, value):
-            return positive == compare
-    return positive != compare
-
-
-def _matches(assertion: Assertion, compare: str, value: Any) -> bool:
-    if compare == "not_empty":
-        return value not in (None, "", [], {})
-    target = assertion.target
-    if compare == "matches":
-        return compile_pattern(target).search(_text(value))
-    if assertion.kind == "dnsRecord" and assertion.key in CASELESS_TYPES:
-        return _matches_record(assertion, compare, value)
-    if compare == "contains":
-        if isinstance(value, list):
-            return any(_matches(assertion, "eq", item) for item in value)
-        return target in _text(value)
-    if isinstance(value, list | dict):
-        try:
-            return bool(value == parse_json(target))
-        except ValueError:
-            return False
-    text = _text(value)
-    if isinstance(value, str):
-        return text == target
-    number = as_number(text)
-    return text == target or (number is not None and number == as_number(target))
-
-
-def _matches_record(assertion: Assertion, compare: str, record: str) -> bool:
-    """Names ignore case and a final dot, and an MX or SRV record also equals its host alone."""
-    target = assertion.target.lower()
-    if compare == "contains":
-        return target in f"{record}."
-    target = ip_literal(target) or target if assertion.key == "AAAA" else target.removesuffix(".") or "."
-    return target == record or (assertion.key in ("MX", "SRV") and target == record.split()[-1])
-
-
-def _text(value: Any) -> str:
-    spend()
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def _quoted(text: str) -> str:

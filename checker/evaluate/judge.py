@@ -29,7 +29,7 @@ class Judgement(Struct, frozen=True, gc=False):
     status: Status
     message: str = ""
     """Empty on a success with no warning. One line, free of secrets."""
-    outcomes: Sequence[AssertionResult] = ()
+    assertions: Sequence[AssertionResult] = ()
 
 
 def judge(spec: Spec, measurement: Measurement, clock: Clock = wall_clock) -> Judgement:
@@ -95,7 +95,7 @@ def _conclude(spec: Spec, measurement: Measurement, findings: Sequence[Finding],
         findings = _findings_of_steps(spec, measurement)
     elif measurement.certificate and not measurement.error:
         findings = [*findings, *expiry_warning(spec, spec.assertions, measurement, now)]
-    problems, outcomes = [], [result for result, _ in findings]
+    problems, results = [], [result for result, _ in findings]
     if measurement.error:
         problems.append(measurement.redactor(spec).clip(measurement.error, MAX_MESSAGE_CHARACTERS))
     elif not measurement.steps and (wrong := status_problem(spec.assertions, measurement.status_code)):
@@ -104,13 +104,13 @@ def _conclude(spec: Spec, measurement: Measurement, findings: Sequence[Finding],
     if problems:
         if measurement.steps:
             problems[0] = f"{step_label(spec, len(measurement.steps) - 1)}: {problems[0]}"
-        return Judgement("error", _one_line(problems), outcomes)
+        return Judgement("error", _one_line(problems), results)
     warnings = [WARNING + problem for _, problem in findings if problem]
     latency_us = measurement.latency_us or 0
     if spec.degraded_after is not None and latency_us > spec.degraded_after * 1000:
         took = f"took {latency_us / 1000:.1f} ms, which is over the {spec.degraded_after} ms of degradedAfter"
-        return Judgement("degraded", _one_line([took, *warnings]), outcomes)
-    return Judgement("success", _one_line(warnings) if warnings else "", outcomes)
+        return Judgement("degraded", _one_line([took, *warnings]), results)
+    return Judgement("success", _one_line(warnings) if warnings else "", results)
 
 
 def _findings_of_steps(spec: Spec, measurement: Measurement) -> list[Finding]:

@@ -5,14 +5,13 @@ from typing import cast
 
 import msgspec
 
-from checker.evaluate.assertions import hide_cookie
 from checker.evaluate.decoding import Undecodable, decode
 from checker.evaluate.judge import Judgement
 from checker.measurement import PHASES, CheckerError, Measurement
 from checker.net.bodies import OPENING_BYTES
 from common.model.check import Check
 from common.model.escapes import may_be_escaped
-from common.model.redaction import HIDDEN, Redactor, shown_target, with_variables
+from common.model.redaction import HIDDEN, Redactor, hide_cookie, shown_target, with_variables
 from common.model.results import Row, check_id
 from common.model.spec import HttpRequest, Spec
 from common.model.spec.kinds.steps import StepsRequest
@@ -72,7 +71,7 @@ def _row(check: Check, measurement: Measurement, judgement: Judgement, started: 
         self_delay_us=measurement.self_delay_us,
         timing=_timing(measurement, started, kind),
         headers=None if measurement.headers is None else _headers(measurement.headers, redactor),
-        assertions=_encode(judgement.outcomes).decode() if judgement.outcomes else None,
+        assertions=_encode(judgement.assertions).decode() if judgement.assertions else None,
         body=_excerpt(measurement, redactor)
         if measurement.opening and (failed or check.policy.on_demand)
         else None,

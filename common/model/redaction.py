@@ -239,6 +239,12 @@ def _body_secrets(body: str) -> Iterator[str]:
             yield value
 
 
+def hide_cookie(header: str) -> str:
+    """A Set-Cookie header with its name and attributes, but not its value."""
+    pair, semicolon, attributes = header.partition(";")
+    return pair[: pair.find("=") + 1] + HIDDEN + semicolon + attributes
+
+
 def redact(spec: Spec, text: str) -> str:
     return Redactor(spec)(text)
 

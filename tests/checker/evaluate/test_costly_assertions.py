@@ -129,7 +129,7 @@ async def test_a_rule_that_outlasts_the_quick_worker_still_gets_its_result(monke
 async def test_a_rule_that_runs_out_of_time_fails_and_says_why(little_time, body, rule):
     rules = (rule, Assertion("textBody", "not_empty"), Assertion("statusCode", "eq", "200"))
     judgement = await judge_off_loop(*case(body, *rules))
-    assert [outcome.passed for outcome in judgement.outcomes] == [False, False, True]
+    assert [result.passed for result in judgement.assertions] == [False, False, True]
     assert "over the limit on CPU time, which is 0.2s for one assertion" in judgement.message
     assert judgement.message.endswith("an earlier assertion used up the CPU time")
 
