@@ -35,7 +35,7 @@ async def judge_step(spec: Spec, index: int, part: Measurement, whole: Measureme
     for result, _ in findings:
         result.step = index + 1
     part.findings = findings
-    # After a wrong status, that nothing was captured is no news.
+    # A wrong status explains the missing captures, so it is reported in their place.
     part.error = status_problem(step.assertions, part.status_code) or "; ".join(missing)
     if missing and (part.status_code or 0) < 400:
         part.opening = b""  # The value may be there under another name, where nothing would hide it.

@@ -18,7 +18,7 @@ LONGEST_SLEEP = 5 * SECOND
 OVERDUE_AFTER = SECOND
 CATCH_UP_RATE = 200
 CATCH_UP_SECONDS = 5
-TURN = 16
+MAX_STARTS = 16
 """The most starts in one turn of the event loop. An overloaded checker then finishes what it has begun
 before it begins more, where a thousand handshakes at once would cost more memory and more CPU each."""
 
@@ -78,20 +78,20 @@ class DelayQueue(Generic[T]):
             self._arm(self._sleeping[0][0])
 
     def _start_timely(self, now: int) -> bool:
-        """Start the items that are due, and move overdue ones aside. Return whether TURN was reached."""
-        sleeping, turn = self._sleeping, TURN
-        while turn and sleeping and sleeping[0][0] <= now:
+        """Start what is due, and move what is overdue aside. Return whether MAX_STARTS was reached."""
+        sleeping, starts_left = self._sleeping, MAX_STARTS
+        while starts_left and sleeping and sleeping[0][0] <= now:
             due, order, expires, item = heapq.heappop(sleeping)
             if due + OVERDUE_AFTER < now <= expires:
                 heapq.heappush(self._overdue, (expires, order, item))
             else:
-                turn -= 1
+                starts_left -= 1
                 self._start(item)
-        return not turn
+        return not starts_left
 
     def _catch_up(self, now: int) -> bool:
-        """Start as many overdue items as the pace allows. Return whether TURN was reached."""
-        overdue, turn = self._overdue, TURN
+        """Start as many overdue items as the pace allows. Return whether MAX_STARTS was reached."""
+        overdue, starts_left = self._overdue, MAX_STARTS
         if not overdue:
             self._backlog_peak = 0
             return False
@@ -99,10 +99,10 @@ class DelayQueue(Generic[T]):
             self._backlog_peak = max(self._backlog_peak, len(overdue))
             rate = max(CATCH_UP_RATE, self._backlog_peak / CATCH_UP_SECONDS)
             self._allowance, self._allowed_at = math.ceil(rate * GRID / SECOND), now // GRID
-        while overdue and turn and self._allowance:
+        while overdue and starts_left and self._allowance:
             expires, _, item = heapq.heappop(overdue)
             if now <= expires:
-                turn -= 1
+                starts_left -= 1
                 self._allowance -= 1
             self._start(item)
-        return not turn
+        return not starts_left

@@ -146,7 +146,7 @@ class Attempts:
                     return Result(row.request_status, row)
                 progress.note_failure(row, self._habits.of(spec.id), self._clock())
                 if progress.attempts >= spec.attempts:
-                    # The attempt that we spoiled is a retry that the target never had.
+                    # An attempt was lost to our own failure, so the target did not get all its retries.
                     return (
                         progress.cut_short_by(progress.spoiled) if progress.spoiled else Result("error", row)
                     )

@@ -38,7 +38,7 @@ class BadMessage(Exception):
 
 
 def with_remedy(reason: str) -> str:
-    """Explain a check that is too new for its checker. Those of 0.1.0 do not say so themselves."""
+    """Advise an upgrade if a check is too new for its checker. A 0.1.0 checker gives no such advice."""
     if "invalid check" in reason and _UNKNOWN_TO_CHECKER.search(reason):
         return f"{reason}; the checker does not know this kind or key, so upgrade it"
     return reason

@@ -18,7 +18,7 @@ from common.errors import BadInput
 from common.providers import PROVIDERS
 from common.settings import QueueSettings
 from common.transports.base import DRY_RUN, MAX_DELIVERY_ATTEMPTS, PUSH_PATH, Consumer, Message, all_topics
-from common.transports.gcp import Endpoint
+from common.transports.gcp import GoogleService
 
 EARLY = 5 * SECOND
 """How long before its first check a message is sent, so that dispatching makes nothing late."""
@@ -66,7 +66,7 @@ def _client(channel: grpc.aio.Channel) -> tasks_v2.CloudTasksAsyncClient:
 class CloudTasksTransport:
     def __init__(self, settings: QueueSettings) -> None:
         emulator = settings.cloudtasks_emulator_host
-        self._endpoint = Endpoint("cloudtasks.googleapis.com", emulator, settings, _client)
+        self._service = GoogleService("cloudtasks.googleapis.com", emulator, settings, _client)
         if not settings.cloudtasks_location:
             raise BadInput("set CLOUDTASKS_LOCATION, such as europe-west1, to use the cloudtasks transport")
         self._settings = settings
@@ -80,7 +80,7 @@ class CloudTasksTransport:
         queue, remaining = self._queue(topic), iter(messages)
 
         async def create() -> None:
-            async with self._endpoint.use(queue) as client:
+            async with self._service.use(queue) as client:
                 for message in remaining:
                     task = _task(queue, url, headers, message)
                     with suppress(AlreadyExists):
@@ -103,7 +103,7 @@ class CloudTasksTransport:
         ]
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._service.close()
 
     def _queue(self, topic: str) -> str:
         return f"{self._location}/queues/{queue_id(topic)}"
@@ -133,7 +133,7 @@ class CloudTasksTransport:
         )
         limits = tasks_v2.RateLimits(max_dispatches_per_second=500, max_concurrent_dispatches=5000)
         queue = tasks_v2.Queue(name=name, retry_config=retries, rate_limits=limits)
-        async with self._endpoint.use(name) as client:
+        async with self._service.use(name) as client:
             with suppress(AlreadyExists):
                 await client.create_queue(parent=self._location, queue=queue, timeout=CALL_TIMEOUT)
                 return "created"

@@ -35,7 +35,7 @@ _ADVICE = {
 """For the errors that last until a person acts."""
 
 
-class Endpoint(Generic[Client]):
+class GoogleService(Generic[Client]):
     """Checks its settings at once, and connects when first used. An emulator is sent no credentials."""
 
     def __init__(

@@ -81,7 +81,7 @@ class LeasedMessage:
         short = reason.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
         await self._send_dead_letter(DeadLetter(self.topic, short, data))
 
-    def _end(self, outcome: Settlement) -> None:
+    def _end(self, settlement: Settlement) -> None:
         if not self._settled:
             self._settled = True
-            self._settle(self, outcome)
+            self._settle(self, settlement)

@@ -57,7 +57,9 @@ class Leases:
         self._lease_seconds = lease_seconds
         # Dicts serve as ordered sets, so that a seeded simulation repeats exactly.
         self._held: dict[LeasedMessage, None] = {}
-        self._unsent: dict[Settlement, dict[LeasedMessage, None]] = {outcome: {} for outcome in Settlement}
+        self._unsent: dict[Settlement, dict[LeasedMessage, None]] = {
+            settlement: {} for settlement in Settlement
+        }
         self._holding = asyncio.Event()
         self._settled = asyncio.Event()
         self._all_sent = asyncio.Event()
@@ -93,8 +95,8 @@ class Leases:
             if not any(self._unsent.values()):
                 self._all_sent.set()
 
-    def _settle(self, message: LeasedMessage, outcome: Settlement) -> None:
-        self._unsent[outcome][message] = None
+    def _settle(self, message: LeasedMessage, settlement: Settlement) -> None:
+        self._unsent[settlement][message] = None
         self._all_sent.clear()
         self._settled.set()
 
@@ -113,18 +115,18 @@ class Leases:
             )
         )
 
-    async def _replace(self, outcome: Settlement, copy: Call) -> None:
-        messages = list(self._unsent[outcome])
+    async def _replace(self, settlement: Settlement, copy: Call) -> None:
+        messages = list(self._unsent[settlement])
         copied = set(await self._send(copy, messages))
         for message in messages:
-            del self._unsent[outcome][message]
+            del self._unsent[settlement][message]
             self._unsent[Settlement.DONE if message in copied else Settlement.RETRY][message] = None
 
-    async def _finish(self, outcome: Settlement, call: Call) -> bool:
-        messages = list(self._unsent[outcome])
+    async def _finish(self, settlement: Settlement, call: Call) -> bool:
+        messages = list(self._unsent[settlement])
         sent = await self._send(call, messages)
         for message in sent:
-            del self._unsent[outcome][message], self._held[message]
+            del self._unsent[settlement][message], self._held[message]
         return len(sent) == len(messages)
 
     async def _requeue(self, topic: str, messages: Sequence[LeasedMessage]) -> None:

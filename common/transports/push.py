@@ -55,24 +55,24 @@ class PushConsumer:
         """
         if self._inbox is None or not await self._has_room(self._inbox):
             return False
-        outcomes: asyncio.Queue[Settlement] = asyncio.Queue(1)
+        settlements: asyncio.Queue[Settlement] = asyncio.Queue(1)
         received = Received(None, topic, data, attempt)
         message = LeasedMessage(
-            topic, received, lambda _, outcome: outcomes.put_nowait(outcome), self._dead_letter
+            topic, received, lambda _, settlement: settlements.put_nowait(settlement), self._dead_letter
         )
         self._open.add(message)
         try:
             self._inbox.accept(message)
-            outcome = await outcomes.get()
+            settlement = await settlements.get()
         finally:
             self._open.remove(message)
-        if outcome is Settlement.DEAD:
+        if settlement is Settlement.DEAD:
             try:
                 await message.dead_letter(data, EXHAUSTED)
             except Unavailable as error:
                 log.warning("could not store a dead letter from %s: %s", topic, error)
                 return False
-        return outcome in (Settlement.DONE, Settlement.DEAD)
+        return settlement in (Settlement.DONE, Settlement.DEAD)
 
     async def _has_room(self, inbox: Inbox) -> bool:
         try:

@@ -37,7 +37,10 @@ class CookieJar:
         domain = attributes.get("domain", "").removeprefix(".").lower()
         if domain and domain != url.host and not _may_share(url.host, domain):
             return
-        if not _is_secure(url) if "secure" in attributes else name.startswith(("__Secure-", "__Host-")):
+        secure = "secure" in attributes
+        if secure and not _is_secure(url):
+            return
+        if not secure and name.startswith(("__Secure-", "__Host-")):
             return
         if name.startswith("__Host-") and (domain or attributes.get("path") != "/"):
             return
@@ -49,7 +52,7 @@ class CookieJar:
         if _has_expired(attributes):
             self._cookies.pop(key, None)
         elif len(self._cookies) < _MAX_COOKIES or key in self._cookies:
-            self._cookies[key] = _Cookie(value, subdomains, "secure" in attributes)
+            self._cookies[key] = _Cookie(value, subdomains, secure)
 
     def value_of(self, name: str) -> str:
         """The value of the newest cookie with this name, or an empty string."""

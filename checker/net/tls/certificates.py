@@ -50,7 +50,7 @@ def read_pem(text: str) -> list[crypto.X509]:
         raise ValueError("a certificate in it is damaged") from None
 
 
-class Fields:
+class ParsedCertificate:
     """Read here, because BoringSSL and `cryptography` refuse slips that devices make and OpenSSL accepts."""
 
     def __init__(self, der: bytes) -> None:

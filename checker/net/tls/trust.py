@@ -23,7 +23,7 @@ from OpenSSL._util import lib
 from checker.measurement import Certificate, Refused
 from checker.net.cache import ExpiringCache
 from checker.net.files import file_version
-from checker.net.tls.certificates import Fields, from_der, read_pem, to_der
+from checker.net.tls.certificates import ParsedCertificate, from_der, read_pem, to_der
 from common.clock import SECOND
 from common.errors import BadInput
 from common.model.spec import Tls
@@ -116,13 +116,13 @@ class Trust:
 
 
 def _verify(chain: list[bytes], name: str, store: crypto.X509Store, tls: Tls) -> ChainResult:
-    leaf = Fields(chain[0])
+    leaf = ParsedCertificate(chain[0])
     first, others = from_der(chain[0]), [_shared_issuer(der) for der in chain[1:]]
     try:
         path = crypto.X509StoreContext(store, first, others).get_verified_chain()
     except crypto.X509StoreContextError as error:
         code, depth, reason = error.errors
-        culprit = Fields(to_der(error.certificate)) if depth and code in _OUT_OF_DATE else leaf
+        culprit = ParsedCertificate(to_der(error.certificate)) if depth and code in _OUT_OF_DATE else leaf
         fault = _EXPLANATIONS.get(code, f"the certificate cannot be trusted: {reason}")
         return ChainResult(culprit.describe(as_ca=culprit is not leaf), fault)
     if not tls.legacy and (weakness := _weakness(path)):
@@ -132,7 +132,7 @@ def _verify(chain: list[bytes], name: str, store: crypto.X509Store, tls: Tls) ->
         return ChainResult(leaf.describe(), fault)
     soonest = min(path, key=lambda each: each.get_notAfter() or b"")
     return ChainResult(
-        leaf.describe() if soonest is path[0] else Fields(to_der(soonest)).describe(as_ca=True)
+        leaf.describe() if soonest is path[0] else ParsedCertificate(to_der(soonest)).describe(as_ca=True)
     )
 
 
@@ -153,10 +153,10 @@ def _weakness(path: list[crypto.X509]) -> str:
 
 def _accept(chain: list[bytes]) -> ChainResult:
     """With no verified path, only the leaf's own issuer is known to be needed."""
-    leaf, issuers = Fields(chain[0]), []
+    leaf, issuers = ParsedCertificate(chain[0]), []
     for der in chain[1:]:
         with suppress(ValueError):
-            if (fields := Fields(der)).subject == leaf.issuer:
+            if (fields := ParsedCertificate(der)).subject == leaf.issuer:
                 issuers.append(fields)
     issuer = max(issuers, key=lambda each: each.expires, default=leaf)
     return ChainResult(issuer.describe(as_ca=True) if issuer.expires < leaf.expires else leaf.describe())

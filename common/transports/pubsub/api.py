@@ -12,7 +12,7 @@ from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcAsyncI
 
 from common.errors import BadInput
 from common.settings import QueueSettings
-from common.transports.gcp import Endpoint
+from common.transports.gcp import GoogleService
 
 MAX_PUBLISH_MESSAGES = 1000
 MAX_PUBLISH_BYTES = 9_900_000
@@ -28,7 +28,7 @@ class Clients:
         self.subscriber = SubscriberAsyncClient(transport=SubscriberGrpcAsyncIOTransport(channel=channel))
 
 
-class PubSubApi(Endpoint[Clients]):
+class PubSubApi(GoogleService[Clients]):
     def __init__(self, settings: QueueSettings) -> None:
         super().__init__("pubsub.googleapis.com", settings.pubsub_emulator_host, settings, Clients)
         self._project = f"projects/{settings.gcp_project_id}"

@@ -15,7 +15,7 @@ from checker.measurement import Failure
 from checker.net.http.cookies import CookieJar
 from checker.net.http.http1 import Http1
 from checker.net.http.http2 import Declined, Http2
-from checker.net.tls.certificates import Fields
+from checker.net.tls.certificates import ParsedCertificate
 from checker.net.tls.trust import Trust
 from common.hosts import parse_url
 from common.model.spec import Tls
@@ -272,7 +272,7 @@ def test_a_cookie_stays_within_its_public_suffix(setter, domain, reader, sent):
 @seeded
 @given(st.integers(0, 1), EDITS)
 def test_the_fields_of_a_damaged_certificate_are_read_or_refused(chain, which, edits):
-    assert Fields(chain[0]).is_for("a.test")
+    assert ParsedCertificate(chain[0]).is_for("a.test")
     with suppress(ValueError):
-        fields = Fields(damaged(chain[which], edits))
+        fields = ParsedCertificate(damaged(chain[which], edits))
         assert fields.describe().subject.isprintable() and not fields.is_for("other.test")

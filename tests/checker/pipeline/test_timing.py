@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from itertools import pairwise
 
-from checker.pipeline.delay_queue import TURN
+from checker.pipeline.delay_queue import MAX_STARTS
 from common.clock import MINUTE, SECOND
 from common.model.check import caller_policy
 from common.model.packs import Header
@@ -76,7 +76,7 @@ async def test_a_burst_starts_a_few_checks_in_each_turn_of_the_loop():
         while started[-1] < 500:
             await asyncio.sleep(0)
             started.append(len(rig.targets.probes))
-    assert max(b - a for a, b in pairwise(started)) == TURN
+    assert max(b - a for a, b in pairwise(started)) == MAX_STARTS
     assert {at for _, at in rig.targets.probes} == {EPOCH}
 
 
