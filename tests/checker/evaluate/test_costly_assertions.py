@@ -164,7 +164,7 @@ def test_a_step_selects_a_limited_number_of_values(monkeypatch, path):
     assert judgement.message.endswith("a step of the path selects more than 1,000 values")
 
 
-@pytest.mark.parametrize("step", ["decode", "parse_json", "_holds"])
+@pytest.mark.parametrize("step", ["decode", "parse_json", "holds"])
 async def test_running_out_of_memory_is_our_failure(monkeypatch, step):
     monkeypatch.setattr(assertions, step, Mock(side_effect=MemoryError))
     with pytest.raises(CheckerError, match="out of memory"):
