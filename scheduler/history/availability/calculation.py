@@ -43,14 +43,17 @@ def timelines(subjects: Sequence[Subject], stored: Stored, edges: Array, now: in
     # A check is not made, or not counted, in a minute that is partly in maintenance.
     owed = observed | (due - closed - maintenance.widened(MINUTE))
 
-    starts, ends = _points(stored.incidents, lanes, 2, now)
+    began, ends = _points(stored.incidents, lanes, 2, now)
     is_down = np.array([incident[3] for incident in stored.incidents], bool)
-    starts = _from_start_of_run(starts, runs, run_starts, first_dues)
+    starts = _from_start_of_run(began, runs, run_starts, first_dues)
     down, degraded = (Spans.of(starts[chosen], ends[chosen]) for chosen in (is_down, ~is_down))
     down = _from_reopening(down, excluded, subjects)
+    # An outage that was first seen after maintenance says nothing of the time in it.
+    began_inside = maintenance.edges.searchsorted(began, "right") & 1
+    excused = Spans.of(np.where(began_inside, starts, began)[is_down], ends[is_down]) & maintenance
     parts = (owed, observed, down & observed, degraded & observed)
     points = np.arange(len(subjects))[:, None] * LANE + edges
-    parts_in_maintenance = (maintenance & (active | seen), down & maintenance)
+    parts_in_maintenance = (maintenance & (active | seen), excused)
     steps = np.stack([np.diff(part.length_before(points)) for part in parts + parts_in_maintenance], -1)
     counts = _count(down, excluded, points)
     totals = starmap(Times, np.column_stack([steps.sum(1), counts]).tolist())

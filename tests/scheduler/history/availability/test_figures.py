@@ -127,6 +127,16 @@ async def test_a_seldom_checked_monitor_stays_down_across_closed_hours(rig):
     assert (*percentages(times), times.down) == (0, 100, 50 * MINUTE)
 
 
+async def test_an_outage_that_is_found_after_maintenance_was_not_down_during_it(rig):
+    works = Calendar(UTC, maintenance=(OneOff(START, START + 50 * MINUTE),))
+    await rig.reload(monitor(interval=HOUR, schedule=Schedule(None, (works,))))
+    rig.now += 50 * MINUTE + SECOND
+    await rig.alerts.absorb(verdicts("xxx", START + 50 * MINUTE, "api", SECOND))
+    rig.now = START + HOUR
+    times = await rig.times()
+    assert (times.down, times.maintenance, times.down_in_maintenance) == (10 * MINUTE, 50 * MINUTE, 0)
+
+
 async def test_a_retracted_incident_is_not_downtime(rig):
     await rig.minutes(2, "xxx")
     await rig.minutes(2, "...")

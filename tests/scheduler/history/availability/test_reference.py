@@ -84,11 +84,19 @@ class Target:
             stopped -= TICK
         self.end_outage(stopped if stopped != self.down_since else now)
 
-    def down(self, now):
+    def in_maintenance(self, at):
+        return self.phase(at) == "maintenance"
+
+    def outages_until(self, now, lead_in):
+        """An outage that follows a gap counts from the start of its interval, if `lead_in` lets it."""
         down = set()
         for start, end in [*self.outages, *([(self.down_since, now)] if self.down_since is not None else [])]:
             after_gap = self.slot(start) - self.interval not in self.rounds
-            down |= ticks(self.slot(start) if after_gap else start, min(end, now))
+            down |= ticks(self.slot(start) if after_gap and lead_in(start) else start, min(end, now))
+        return down
+
+    def down(self, now):
+        down = self.outages_until(now, lambda start: True)
         for start in [at for at in down if at - TICK not in down]:
             before = max((at + TICK for at in down if at < start), default=None)
             reopened = before
@@ -116,7 +124,7 @@ class Target:
             observed,
             observed & down,
             maintenance,
-            {at for at in down if self.phase(at) == "maintenance"},
+            set(filter(self.in_maintenance, self.outages_until(now, self.in_maintenance))),
         )
 
 
