@@ -1,7 +1,7 @@
 """The overview and a monitor's page."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -10,6 +10,7 @@ from aiohttp import web
 from common.clock import DAY
 from common.errors import Unavailable
 from scheduler.fleet.health import Health
+from scheduler.history.availability.figures import Timeline
 from scheduler.history.base import Window
 from scheduler.web.api.endpoint import read_query
 from scheduler.web.api.jobs import JobsApi
@@ -20,6 +21,8 @@ from scheduler.web.pages.rendering import Renderer, is_refresh
 T = TypeVar("T")
 
 HISTORY_SECONDS = 5
+REFRESH_SECONDS = 2
+"""Short enough that a silent database does not make the states late."""
 MONITOR_INCIDENTS = 10
 
 
@@ -47,7 +50,7 @@ class MonitorPages:
         listing = await api.listing(query)
         ids, window = [monitor.id for monitor in listing.monitors], Window.last(DAY, api.clock())
         (timelines, problem), (uptimes, history_problem) = await asyncio.gather(
-            _from_history(request, lambda: api.availability.timelines(ids, window)),
+            self._timelines(request, ids, window),
             _from_history(request, lambda: api.history.uptime(ids, window)),
         )
         return await self.renderer.page(
@@ -74,7 +77,7 @@ class MonitorPages:
         monitor = api.state(id)
         window = Window.last(SPANS[query.span], api.clock())
         (timelines, problem), (history, history_problem) = await asyncio.gather(
-            _from_history(request, lambda: api.availability.timelines([id], window)),
+            self._timelines(request, [id], window),
             _from_history(request, lambda: api.history.monitor(id, window, query.region)),
         )
         return await self.renderer.page(
@@ -93,17 +96,26 @@ class MonitorPages:
             incident_limit=MONITOR_INCIDENTS,
         )
 
+    async def _timelines(
+        self, request: web.Request, ids: list[str], window: Window
+    ) -> tuple[dict[str, Timeline] | None, str]:
+        """Availability costs no query of the row store, so live updates read it too."""
+        seconds = REFRESH_SECONDS if is_refresh(request) else HISTORY_SECONDS
+        return await _within(seconds, self.api.availability.timelines(ids, window))
+
 
 async def _from_history(
     request: web.Request, ask: Callable[[], Coroutine[None, None, T]]
 ) -> tuple[T | None, str]:
+    return (None, "") if is_refresh(request) else await _within(HISTORY_SECONDS, ask())
+
+
+async def _within(seconds: float, answer: Awaitable[T]) -> tuple[T | None, str]:
     """Return what a store gives, or why it gave nothing, so that the page can still show the state."""
-    if is_refresh(request):
-        return None, ""
     try:
-        async with asyncio.timeout(HISTORY_SECONDS):
-            return await ask(), ""
+        async with asyncio.timeout(seconds):
+            return await answer, ""
     except Unavailable as error:
         return None, str(error)
     except TimeoutError:
-        return None, f"the store did not answer within {HISTORY_SECONDS} s"
+        return None, f"the store did not answer within {seconds} s"

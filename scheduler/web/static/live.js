@@ -93,6 +93,7 @@ function show(page) {
     }
     patch(part, fresh);
   }
+  all("[data-words]:hover").forEach(describeBar);
   for (const [field, place] of typed) {
     const next = successor(field, place);
     if (!next) showDraft(field.value);

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from common.clock import DAY
+from common.clock import DAY, MINUTE
 from common.model.results import DeadLetter
 from tests.support.dashboard import MONITORS, TOKEN, open_site
 
@@ -54,6 +54,25 @@ async def test_states_change_under_a_selection_and_the_badge_admits_when_they_ma
     await expect(page).to_have_title(re.compile("^.1 down"))
     await page.clock.fast_forward(31_000)
     await expect(page).to_have_title(re.compile("^Monitors"))
+
+
+@pytest.mark.parametrize("path", ["/", "/monitors/shop"])
+async def test_availability_is_live_and_is_withdrawn_when_it_cannot_be_read(site, page, monkeypatch, path):
+    await site.report("got 503", shop="error")
+    await open_page(page, site, path)
+    main = page.locator("main")
+    await expect(main).not_to_contain_text("50.00%")
+    await site.report(shop="success")
+    site.clock.now += MINUTE
+    await update(page)
+    await expect(main).to_contain_text("50.00%")
+    await expect(main).to_contain_text("3 of 3")  # From the row store, so as it was loaded.
+
+    monkeypatch.setattr(site.scheduler.availability.recorder, "loaded", False)
+    await update(page)
+    await expect(main).to_contain_text("annot be read now")
+    await expect(main).not_to_contain_text("50.00%")
+    await expect(page.locator(".live")).to_have_text("Live")
 
 
 async def test_typing_outlasts_an_update_a_new_login_and_its_own_form(site, page):
