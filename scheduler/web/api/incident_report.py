@@ -63,6 +63,7 @@ def _facts(report: IncidentReport) -> Iterator[str]:
         "End": "Ongoing" if report.ended_at is None else f"{ending}, at {iso(report.ended_at)}",
         "Acknowledged by": report.acknowledged_by,
         "Retracted": "yes, so it is not counted as downtime" if report.retracted else "",
+        "In maintenance": "yes, so it is not counted as downtime" if report.in_maintenance else "",
     }
     for name, value in facts.items():
         if value:

@@ -75,6 +75,25 @@ async def test_an_incident_that_has_ended_is_not_acknowledged_and_leads_to_its_s
     assert await audited(site) == []
 
 
+@pytest.mark.parametrize(("outcome", "offered"), [("success", "resolved"), ("degraded", "investigating")])
+async def test_resolved_is_the_default_status_only_after_a_recovery(site, outcome, offered):
+    path = await outage(site)
+    await site.report(shop=outcome)
+    await site.log_in()
+    assert re.findall(r'name="status" value="(\w+)" checked', (await site.visitor.get(path)).text) == [
+        offered
+    ]
+
+
+async def test_the_export_says_when_maintenance_excuses_the_incident(site):
+    path = await outage(site)
+    await site.report(shop="success")
+    assert "In maintenance" not in (await site.api.get(f"{path}/markdown")).text
+    window = {"monitors": ["shop"], "from": "1h ago", "for": "2h", "reason": "an upgrade"}
+    (await site.api.post("/maintenance", json=window)).raise_for_status()
+    assert "**In maintenance:** yes" in (await site.api.get(f"{path}/markdown")).text
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "words"),
     [
