@@ -166,6 +166,7 @@ def _lasted(incident: Json, now: int) -> str:
 
 def _state(incident: Json) -> str:
     answer = f"acknowledged by {by}" if (by := incident["acknowledgedBy"]) else ""
-    return ", ".join(
-        filter(None, [incident["ending"] or "ongoing", "retracted" if incident["retracted"] else answer])
-    )
+    # In a list, `retracted` also stands for an incident that lies in maintenance.
+    if incident["retracted"] or incident.get("inMaintenance"):
+        answer = "not counted"
+    return ", ".join(filter(None, [incident["ending"] or "ongoing", answer]))

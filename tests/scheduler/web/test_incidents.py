@@ -217,3 +217,4 @@ async def test_the_commands(site, tmp_path):
     assert "First failure in ams" in shown and re.search(r"rolling\n +back\n", shown)
     assert export.startswith("# Shop: down at ")
     assert json.loads(retracted)["retracted"]
+    assert "ongoing, not counted" in await run("list")
