@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 import orjson
 
-from benchmarks.processes import percentile
+from benchmarks.processes import elapsed_ms, percentile
 from benchmarks.stores import ENGINES, MONITORS, REGIONS, build_availability, build_month, new_stores
 from common.clock import MINUTE
 from common.zones import parse_zone
@@ -59,12 +59,6 @@ def monitor_file(count):
     return orjson.dumps(content).decode()
 
 
-async def _ms(work):
-    began = time.perf_counter()
-    await work
-    return (time.perf_counter() - began) * 1000
-
-
 async def _pages(site, count, rounds):
     async def get(path):
         (await site.visitor.get(path)).raise_for_status()
@@ -75,10 +69,12 @@ async def _pages(site, count, rounds):
         for _ in range(rounds):
             site.clock.now += MINUTE  # so that no cache answers
             times.append(
-                await _ms(get(path.format(n=rng.randrange(count), page=rng.randint(1, max(1, count // 50)))))
+                await elapsed_ms(
+                    get(path.format(n=rng.randrange(count), page=rng.randint(1, max(1, count // 50))))
+                )
             )
         figures[f"{path.replace(RANGE + '&', '')}, p95 ms"] = percentile(times, 0.95)
-    return figures | {"/report.csv, ms": await _ms(get(f"/report.csv?{RANGE}"))}
+    return figures | {"/report.csv, ms": await elapsed_ms(get(f"/report.csv?{RANGE}"))}
 
 
 async def _report(site, lines, **query):
@@ -97,7 +93,7 @@ async def _recording(site):
         began = time.perf_counter()
         for monitor in monitors.values():
             recorder.observe(monitor, cron, cron)
-        each, saving = (time.perf_counter() - began) / len(monitors), await _ms(recorder.save())
+        each, saving = (time.perf_counter() - began) / len(monitors), await elapsed_ms(recorder.save())
     return {"recording a round, µs": each * 1e6, "saving a round of every monitor, ms": saving}
 
 
@@ -109,9 +105,9 @@ async def _measure(settings, count, rounds):
         await site.log_in()
         freeze_heap()  # as a scheduler does once it has started
         figures = await _pages(site, count, rounds)
-        figures["a month's report, ms"] = await _ms(_report(site, count))
-        figures["the same without checks, ms"] = await _ms(_report(site, count, checks=False))
-        figures["the same by tag, ms"] = await _ms(_report(site, min(count, 20), by="tag"))
+        figures["a month's report, ms"] = await elapsed_ms(_report(site, count))
+        figures["the same without checks, ms"] = await elapsed_ms(_report(site, count, checks=False))
+        figures["the same by tag, ms"] = await elapsed_ms(_report(site, min(count, 20), by="tag"))
         return figures | await _recording(site)
 
 

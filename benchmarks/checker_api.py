@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -18,6 +17,7 @@ import msgspec
 import uvloop
 from aiohttp import web
 
+from benchmarks.processes import cpu_seconds
 from checker.api.routes import ON_DEMAND_BURST
 from common.clock import wall_clock
 from common.model import packs
@@ -38,12 +38,6 @@ async def _target(request: web.Request) -> web.Response:
 
 async def _sink(request: web.Request) -> web.Response:
     return json_response({"successful_rows": (await request.read()).count(b"\n"), "quarantined_rows": 0})
-
-
-def _cpu_seconds(pid: int) -> float:
-    return (
-        sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-    )
 
 
 def _check(url: str, size: int) -> bytes:
@@ -101,13 +95,13 @@ async def _run_cases(
     figures = {}
     for name, path, times, make in _cases(url, requests):
         bodies = [make() if make else None for _ in range(times)]
-        cpu, wall = _cpu_seconds(pid), time.perf_counter()
+        cpu, wall = cpu_seconds(pid), time.perf_counter()
         async with asyncio.TaskGroup() as group:
             for start in range(0, times, WAVE):
                 for body in bodies[start : start + WAVE]:
                     group.create_task(send(path, body))
                 await _accepted(port)
-        cpu, wall = _cpu_seconds(pid) - cpu, time.perf_counter() - wall
+        cpu, wall = cpu_seconds(pid) - cpu, time.perf_counter() - wall
         figures[name] = {"requests": times, "per_second": times / wall, "cpu_us": cpu / times * 1e6}
     return figures
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.deployment import FARCHECK, SECRET
 from benchmarks.monitors import write as write_monitors
-from benchmarks.processes import running
+from benchmarks.processes import elapsed_ms, running
 from benchmarks.stores import (
     ENGINES,
     MONITORS,
@@ -121,7 +121,7 @@ async def queries(settings, label, monitors, repeats=20):
     ]
     figures = {}
     for name, ask, span in cases:
-        times = [await _ms(ask(Window.last(spans[span], now))) for _ in range(repeats)]
+        times = [await elapsed_ms(ask(Window.last(spans[span], now))) for _ in range(repeats)]
         figures[f"{label}: {name} {span}, p95 ms"] = np.percentile(times, 95)
     for name, by_region in (("report 90 d", False), ("report 90 d by region", True)):
         marks = [time.perf_counter()]
@@ -131,12 +131,6 @@ async def queries(settings, label, monitors, repeats=20):
         figures[f"{label}: {name}, whole, ms"] = (marks[-1] - marks[0]) * 1000
     store.close()
     return figures
-
-
-async def _ms(answer):
-    start = time.perf_counter()
-    await answer
-    return (time.perf_counter() - start) * 1000
 
 
 def measure(engine="sqlite", ingest_rows=300_000):

@@ -35,6 +35,13 @@ class Prober:
         self.cpu_us = cpu / len(rows) * 1e6
         return rows
 
+    def passed_rows(self, request, **pace):
+        """The rows of a request's checks, whose figures would mean nothing if one failed."""
+        rows = self.rows(Spec("benchmark", request), **pace)
+        if bad := [row for row in rows if row is None or row.error]:
+            raise RuntimeError(f"{len(bad)} checks failed, such as {bad[0]}")
+        return rows
+
 
 @contextmanager
 def prober(ca_file="", *, resolver="127.0.0.1:1", core=None):

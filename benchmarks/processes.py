@@ -63,5 +63,11 @@ async def paced(start, *, rate, seconds):
     return await asyncio.gather(*tasks)
 
 
+async def elapsed_ms(work):
+    began = time.perf_counter()
+    await work
+    return (time.perf_counter() - began) * 1000
+
+
 def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]

@@ -16,7 +16,7 @@ from benchmarks.prober import prober
 from benchmarks.processes import cores, cpu_seconds, percentile, running
 from benchmarks.protocol_targets import DELAY_MS, PORTS
 from benchmarks.timing import CONDITIONS
-from common.model.spec import GrpcRequest, Spec, TcpRequest, Tls, WebsocketRequest
+from common.model.spec import GrpcRequest, TcpRequest, Tls, WebsocketRequest
 from tests.support.certificates import Authority
 from tests.support.waiting import reserved_port
 
@@ -58,20 +58,13 @@ def _requests(ports, *, slow):
     }
 
 
-def _rows(ours, request, **pace):
-    rows = ours.rows(Spec("protocols", request), **pace)
-    if bad := [row for row in rows if row is None or row.error]:
-        raise RuntimeError(f"{len(bad)} checks failed, such as {bad[0]}")
-    return rows
-
-
-def _latency(ours, request, rounds, **pace):
+def added_latency(ours, request, rounds, **pace):
     """Idle and throttled runs take turns, so that a busy spell on the machine hits both."""
     reported = {"idle": [], "throttled": []}
     for _ in range(rounds):
         for name, values in reported.items():
             with CONDITIONS[name](ours.pid):
-                values += [row.latency_us / 1000 for row in _rows(ours, request, **pace)]
+                values += [row.latency_us / 1000 for row in ours.passed_rows(request, **pace)]
     idle, throttled = (percentile(values, 0.5) for values in reported.values())
     if min(map(min, reported.values())) < DELAY_MS:
         raise RuntimeError("a check reported less than the target's own delay")
@@ -87,7 +80,7 @@ def _latency(ours, request, rounds, **pace):
 def _cost(ours, peer, kind, request, rounds, **pace):
     costs = {"farcheck": [], "blackbox_exporter": []}
     for _ in range(rounds):
-        _rows(ours, request, **pace)
+        ours.passed_rows(request, **pace)
         costs["farcheck"].append(ours.cpu_us)
         if kind in _MODULES:
             before = cpu_seconds(peer.pid)
@@ -128,9 +121,9 @@ def measure(seconds=2.0, rounds=3, rate=150):
             kind: _cost(ours, peer, kind, quick[kind], rounds, rate=rate, seconds=seconds) for kind in quick
         }
         latency = {
-            kind: _latency(ours, slow[kind], rounds, rate=TIMING_RATE, seconds=seconds) for kind in slow
+            kind: added_latency(ours, slow[kind], rounds, rate=TIMING_RATE, seconds=seconds) for kind in slow
         }
-        latency["SMTP, one at a time"] = _latency(
+        latency["SMTP, one at a time"] = added_latency(
             ours, slow["SMTP STARTTLS"], rounds, rate=ONE_AT_A_TIME_RATE, seconds=4 * seconds
         )
     return {"CPU for a check, in microseconds": cost, f"latency of a {DELAY_MS} ms target, in ms": latency}

@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.nginx import nginx
 from benchmarks.prober import prober
 from benchmarks.processes import cores, running
-from benchmarks.protocols import TIMING_RATE, _latency, _rows
+from benchmarks.protocols import TIMING_RATE, added_latency
 from common.model.spec import Assertion, HttpRequest
 from common.model.spec.auth import BasicAuth, DigestAuth, OAuth2
 from common.model.spec.kinds.steps import Capture, Step, StepRequest, StepsRequest
@@ -54,7 +54,9 @@ def _requests(site, path):
 
 def _cost(ours, request, rounds, seconds):
     rate = 200 / len(getattr(request, "steps", "1"))
-    return median(_rows(ours, request, rate=rate, seconds=seconds) and ours.cpu_us for _ in range(rounds))
+    return median(
+        ours.passed_rows(request, rate=rate, seconds=seconds) and ours.cpu_us for _ in range(rounds)
+    )
 
 
 def measure(seconds=1.5, rounds=3):
@@ -72,7 +74,7 @@ def measure(seconds=1.5, rounds=3):
         )
         cost = {kind: _cost(ours, request, rounds, seconds / 2) for kind, request in quick.items()}
         latency = {
-            kind: _latency(ours, request, rounds, rate=TIMING_RATE, seconds=seconds)
+            kind: added_latency(ours, request, rounds, rate=TIMING_RATE, seconds=seconds)
             for kind, request in slow.items()
         }
     return {"CPU for a check, in microseconds": cost, "latency of a 50 ms target, in ms": latency}

@@ -17,7 +17,7 @@ from benchmarks.blackbox import HTTP, blackbox
 from benchmarks.nginx import nginx
 from benchmarks.prober import prober
 from benchmarks.processes import cores, percentile, running
-from common.model.spec import DnsRequest, HttpRequest, Spec, TcpRequest
+from common.model.spec import DnsRequest, HttpRequest, TcpRequest
 from tests.support.waiting import reserved_port
 
 RATE = 200
@@ -62,9 +62,7 @@ def _spread(values):
 
 
 def _reported(ours, request, field, rate, seconds):
-    rows = ours.rows(Spec("timing", request), rate=rate, seconds=seconds)
-    if bad := [row for row in rows if row is None or row.error]:
-        raise RuntimeError(f"{len(bad)} checks failed, such as {bad[0]}")
+    rows = ours.passed_rows(request, rate=rate, seconds=seconds)
     return [getattr(row, field) / 1000 for row in rows]
 
 
