@@ -122,7 +122,7 @@ async def test_tokens_are_created_used_listed_and_revoked_from_the_command_line(
     for given, words in [(token, "needs the role admin"), ("", "run `farcheck token create NAME")]:
         refused = await run("token list", given)
         assert (refused.returncode, words in refused.stderr) == (2, True), refused.stderr
-    created = json.loads((await run("token create ana --role admin --json")).stdout)
+    created = json.loads((await run("token create duty --role admin --json")).stdout)
     assert "ci.bot  viewer" in (await run("token list", created["token"])).stdout
     assert json.loads((await run("token revoke ci.bot --json")).stdout)["name"] == "ci.bot"
     assert json.loads((await run("token list --json")).stdout) | {"token": created["token"]} == created

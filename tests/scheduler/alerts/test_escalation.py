@@ -31,7 +31,7 @@ async def start(fleet, escalate=TO_LEAD, remind_every=None, **settings):
     await fleet.start(monitor(rule=rule, **settings), channels=CHANNELS)
 
 
-async def acknowledge(fleet, key="api", by="ana"):
+async def acknowledge(fleet, key="api", by="duty"):
     changed = await fleet.alerts.incident_log.acknowledge(fleet.alerts.state(key).incident_id, by)
     await fleet.deliver()
     return changed
@@ -63,7 +63,7 @@ async def test_an_acknowledgement_stops_reminders_and_escalation_even_after_a_re
     await fleet.restart()
     await fleet.rounds(*["xxx"] * 6, "...")
     assert (fleet.heard(), lead()) == (["api down", "api acknowledged", "api recovered"], [])
-    assert fleet.events()[1]["acknowledgedBy"] == "ana"
+    assert fleet.events()[1]["acknowledgedBy"] == "duty"
 
 
 async def test_only_a_worse_incident_pages_again_after_an_acknowledgement(fleet, lead):
@@ -122,7 +122,7 @@ async def test_an_acknowledgement_needs_no_disk_and_is_saved_when_it_is_back(fle
     await fleet.restart()
     await fleet.rounds(*["xxx"] * 5)
     entries, _ = await fleet.alerts.incident_log.timeline(fleet.alerts.state("api").incident_id)
-    assert ([entry.by for entry in entries if entry.kind == "acknowledged"], lead()) == (["ana"], [])
+    assert ([entry.by for entry in entries if entry.kind == "acknowledged"], lead()) == (["duty"], [])
 
 
 async def test_a_group_is_acknowledged_under_its_key_and_still_resolved_with_its_last_monitor(fleet, lead):

@@ -35,8 +35,8 @@ async def test_a_whole_outage_reads_the_same_after_a_restart_on_each_database(fl
     await fail(fleet, "connection refused")
     await fail(fleet, "connection refused")
     log, incident_id = fleet.alerts.incident_log, fleet.alerts.state("api").incident_id
-    await log.acknowledge(incident_id, "ana")
-    await log.add_note(incident_id, "ana", "rolling back \0")
+    await log.acknowledge(incident_id, "duty")
+    await log.add_note(incident_id, "duty", "rolling back \0")
     await fleet.wait(SECOND)
     await fleet.rounds("...")
     await log.retract(incident_id, "bo", "a drill")
@@ -50,8 +50,8 @@ async def test_a_whole_outage_reads_the_same_after_a_restart_on_each_database(fl
         (3, "First failure in syd", 1),
         (4, "The cause changed", 1),
         (4, "Reminder sent to ops", 2),
-        (6, "Acknowledged by ana", 1),
-        (6, "Note from ana", 1),
+        (6, "Acknowledged by duty", 1),
+        (6, "Note from duty", 1),
         (6, "Acknowledgement sent to ops", 1),
         (7, "Recovered, after 5m", 1),
         (7, "Recovery sent to ops", 1),
@@ -130,11 +130,11 @@ async def test_notes_are_limited_and_a_double_tap_adds_one(fleet, monkeypatch):
     monkeypatch.setattr("scheduler.alerts.incidents.MAX_BY_PEOPLE", 2)
     await fleet.start()
     log = fleet.alerts.incident_log
-    assert [await log.add_note("id", "ana", "again") for _ in range(2)] == [True, False]
+    assert [await log.add_note("id", "duty", "again") for _ in range(2)] == [True, False]
     fleet.now += 10 * SECOND
-    assert await log.add_note("id", "ana", "again")
+    assert await log.add_note("id", "duty", "again")
     with pytest.raises(BadInput, match="at most 2"):
-        await log.add_note("id", "ana", "more")
+        await log.add_note("id", "duty", "more")
 
 
 async def test_the_list_is_paged_and_counted_with_incidents_that_wait_for_the_disk(fleet):

@@ -18,7 +18,7 @@ API = replace(monitor("api"), tags=("shop",))
 
 def hold(key, kind, now, earlier=0):
     times = {"starts_at": now - earlier, "ends_at": now + HOUR, "created_at": now}
-    return Hold(id=key, kind=kind, tags=("shop",), reason="née \0", created_by="kim", **times)
+    return Hold(id=key, kind=kind, tags=("shop",), reason="née \0", created_by="release", **times)
 
 
 def in_force(scheduler):

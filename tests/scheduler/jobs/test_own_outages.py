@@ -60,14 +60,14 @@ async def test_a_job_that_fell_late_without_the_database_stays_down(site):
 async def test_holds_that_could_not_be_saved_reach_the_next_scheduler(site):
     async def silence(key):
         times = {"starts_at": s.clock(), "ends_at": s.clock() + HOUR, "created_at": s.clock()}
-        hold = Hold(id=key, kind="silence", monitors=(key,), reason="known", created_by="kim", **times)
+        hold = Hold(id=key, kind="silence", monitors=(key,), reason="known", created_by="release", **times)
         return (await s.scheduler.holds.add(hold))[0]
 
     async with site(job("quiet", every=3600), job("loud", every=3600)) as s:
         saved = await silence("loud")
         s.db.away = "refusing"
         await silence("quiet")
-        await s.scheduler.holds.end(saved, "kim")
+        await s.scheduler.holds.end(saved, "release")
         await kill_and_mend(s)
         await s.restart()
         for key in ("quiet", "loud"):

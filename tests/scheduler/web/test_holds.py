@@ -35,9 +35,14 @@ async def edit(site, folder, text):
 
 
 async def test_a_silence_names_who_made_and_ended_it_and_marks_its_monitors(site):
-    token = {"Authorization": f"Bearer {await site.token('kim', 'operator')}"}
+    token = {"Authorization": f"Bearer {await site.token('release', 'operator')}"}
     made = (await site.api.post("/silences", json={"tags": ["inner-tag"], **DEPLOY}, headers=token)).json()
-    assert (made["createdBy"], made["matches"], made["state"], made["saved"]) == ("kim", 2, "active", True)
+    assert (made["createdBy"], made["matches"], made["state"], made["saved"]) == (
+        "release",
+        2,
+        "active",
+        True,
+    )
     monitors = (await site.api.get("/monitors")).json()["monitors"]
     assert {m["id"] for m in monitors if m["silence"]} == {"shop", "payroll"}
     site.clock.now += MINUTE
@@ -48,7 +53,7 @@ async def test_a_silence_names_who_made_and_ended_it_and_marks_its_monitors(site
     assert (await listed(site, "/silences"), await listed(site, "/silences", all=True)) == ([], [ended])
     assert (await site.api.get("/monitors/shop")).json()["silence"] is None
     audit = [(e["who"], e["action"]) for e in (await site.api.get("/audit")).json()]
-    assert audit[:2] == [("DASHBOARD_TOKEN", "silence.end"), ("kim", "silence.add")]
+    assert audit[:2] == [("DASHBOARD_TOKEN", "silence.end"), ("release", "silence.add")]
     assert (await site.api.post(f"/maintenance/{made['id']}/end")).status_code == 404
 
 

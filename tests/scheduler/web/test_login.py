@@ -7,7 +7,7 @@ from tests.support.dashboard import CRON_SECRET, MONITORS, TOKEN, open_site
 
 @pytest.mark.parametrize("pasted", ["  {}{} \n", "\u00a0{}{}\u200b", "{}\r\n {}"])
 async def test_a_token_is_accepted_as_it_was_pasted(site, pasted):
-    for token in (TOKEN, await site.token("ana", "viewer")):
+    for token in (TOKEN, await site.token("duty", "viewer")):
         answer = await site.visitor.post("/login", data={"token": pasted.format(token[:5], token[5:])})
         assert answer.status_code == 303
 

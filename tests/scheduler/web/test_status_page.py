@@ -152,7 +152,7 @@ async def test_a_worse_state_reads_as_worse_and_keeps_its_updates(site):
 
 
 async def test_posted_text_stays_text_and_nothing_private_shows(site):
-    site.api.headers["Authorization"] = f"Bearer {await site.token('inner-ana', 'operator')}"
+    site.api.headers["Authorization"] = f"Bearer {await site.token('inner-duty', 'operator')}"
     private = await outage(site, "payroll")
     assert not (await update(site, private, "identified", "inner words"))["public"]
     hidden = await post(site, "/incidents", title="inner title", message="inner", monitors=["payroll"])

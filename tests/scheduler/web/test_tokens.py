@@ -175,7 +175,7 @@ async def test_while_postgresql_is_away_tokens_work_but_do_not_change_and_the_lo
 
 
 async def test_every_action_records_who_did_it_and_no_secret(site):
-    site.api.headers.update(bearer(await site.token("ana", "admin")))
+    site.api.headers.update(bearer(await site.token("duty", "admin")))
     await site.scheduler.dead_letters.add([DeadLetter("checker-ams", "why", b"%d" % n) for n in range(3)])
     target = "http://me:hunter2@127.0.0.1:9/hook/hunter2?hunter2"
     await site.api.post(
@@ -193,12 +193,12 @@ async def test_every_action_records_who_did_it_and_no_secret(site):
     )
     csrf = await site.log_in(await site.token("bo", "admin"))
     await site.visitor.post("/fleet/dead-letters", data={"csrf": csrf, "all": "all", "purge": "yes"})
-    await site.visitor.post("/tokens/ana/revoke", data={"csrf": csrf})
+    await site.visitor.post("/tokens/duty/revoke", data={"csrf": csrf})
     site.api.headers.update(bearer(TOKEN))
     entries = await audit_log(site)
     assert [f"{who} {action}" for who, action, _ in entries] == [
-        *("DASHBOARD_TOKEN token.create", "ana check.run", "ana check.book", "ana check.cancel"),
-        *("ana transport.switch", "ana dead-letters.replay", "ana preflight.start", "ana token.create"),
+        *("DASHBOARD_TOKEN token.create", "duty check.run", "duty check.book", "duty check.cancel"),
+        *("duty transport.switch", "duty dead-letters.replay", "duty preflight.start", "duty token.create"),
         *("bo dead-letters.purge", "bo token.revoke"),
     ]
     assert "127.0.0.1:9 from ams, iad, syd" in entries[1][2]

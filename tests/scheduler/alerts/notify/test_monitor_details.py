@@ -58,12 +58,12 @@ async def test_a_description_cannot_mention_or_disguise_a_link(post):  # noqa: F
     assert not re.search(r"[@<*_\[]|://", re.sub(r"\\.", "", text))
 
 
-@pytest.mark.parametrize(("count", "title"), [(1, "Shop API: acknowledged by ana"), (9, "9 acknowledged")])
+@pytest.mark.parametrize(("count", "title"), [(1, "Shop API: acknowledged by duty"), (9, "9 acknowledged")])
 def test_an_acknowledgement_says_who(count, title):
-    events = [replace(e, type="acknowledged", acknowledged_by="ana") for e in message(count).events]
+    events = [replace(e, type="acknowledged", acknowledged_by="duty") for e in message(count).events]
     heading, paragraphs = compose(events, "https://status.test")
     assert heading == title
-    assert "by ana" in plain_text(paragraphs) and "https://status.test/incidents" in plain_text(paragraphs)
+    assert "by duty" in plain_text(paragraphs) and "https://status.test/incidents" in plain_text(paragraphs)
 
 
 def test_warnings_never_share_a_key_with_pages_and_link_to_their_monitor():
