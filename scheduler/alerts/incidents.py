@@ -32,7 +32,7 @@ MAX_BY_PEOPLE = 200
 DOUBLE_TAP = 10 * SECOND
 
 
-class Timeline(NamedTuple):
+class RecordedEntries(NamedTuple):
     entries: list[TimelineEntry]
     problem: str
     """Why the stored entries are missing, if they are."""
@@ -74,13 +74,17 @@ class IncidentLog:
         stored = await in_time(self._repository.incident(incident_id))
         return self._in_memory(incident_id) or stored
 
-    async def timeline(self, incident_id: str) -> Timeline:
+    async def timeline(self, incident_id: str) -> RecordedEntries:
         """Return the recorded entries, in no particular order."""
         unsaved = self._journal.unsaved_entries(incident_id)
         try:
-            return Timeline(with_entries(await in_time(self._repository.entries(incident_id)), unsaved), "")
+            return RecordedEntries(
+                with_entries(await in_time(self._repository.entries(incident_id)), unsaved), ""
+            )
         except Unavailable as error:
-            return Timeline(with_entries(self._remembered.updates.get(incident_id, ()), unsaved), str(error))
+            return RecordedEntries(
+                with_entries(self._remembered.updates.get(incident_id, ()), unsaved), str(error)
+            )
 
     async def page(self, wanted: IncidentFilter, limit: int, offset: int) -> IncidentPage:
         """List incidents, newest first, and count all that match."""

@@ -21,7 +21,7 @@ _REST = 4
 """A large state is costly to encode, so the next copy waits this many times as long as that took."""
 
 
-class Snapshot(msgspec.Struct):
+class AlertSnapshot(msgspec.Struct):
     """All that another scheduler needs to finish this one's alerts."""
 
     saved_at: int
@@ -45,7 +45,7 @@ class Keeper(Protocol):
 
 class Mirror:
     def __init__(
-        self, journal: Journal, snapshot: Callable[[], Snapshot], clock: Clock, keeper: Keeper | None
+        self, journal: Journal, snapshot: Callable[[], AlertSnapshot], clock: Clock, keeper: Keeper | None
     ) -> None:
         self.saved_at = 0
         self.kept = False
@@ -58,12 +58,12 @@ class Mirror:
         """The journal's version in the keeper's copy, or 0 if there is none."""
         self._copying: asyncio.Task[None] | None = None
 
-    def inherited(self) -> list[Snapshot]:
+    def inherited(self) -> list[AlertSnapshot]:
         snapshots = []
         for copy in self._keeper.take() if self._keeper else ():
             self._copied = -1  # The keeper may drop it once its content has been saved.
             try:
-                snapshots.append(msgspec.json.decode(zstandard.decompress(copy), type=Snapshot))
+                snapshots.append(msgspec.json.decode(zstandard.decompress(copy), type=AlertSnapshot))
             except (zstandard.ZstdError, ValueError) as error:
                 log.error("cannot read the alert state that an earlier scheduler left unsaved: %s", error)
         return snapshots
@@ -102,5 +102,5 @@ class Mirror:
             self._copying = None
 
 
-def _encode(snapshot: Snapshot) -> bytes:
+def _encode(snapshot: AlertSnapshot) -> bytes:
     return zstandard.ZstdCompressor(1, write_checksum=True).compress(msgspec.json.encode(snapshot))

@@ -14,7 +14,7 @@ from scheduler.alerts.attachments import Attachments
 from scheduler.alerts.evaluate.merging import abandon, merge
 from scheduler.alerts.evaluation import Evaluation
 from scheduler.alerts.journal import INCIDENT_RETENTION, Journal
-from scheduler.alerts.mirror import Keeper, Mirror, Snapshot
+from scheduler.alerts.mirror import AlertSnapshot, Keeper, Mirror
 from scheduler.alerts.notify.dispatcher import Dispatcher
 from scheduler.alerts.notify.fleet_alerts import FleetAlerts
 from scheduler.history.availability.service import Availability
@@ -161,7 +161,7 @@ class Persistence:
         if self._loaded:
             await self._journal.retry()
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> AlertSnapshot:
         records = {key: r for key, r in self._evaluation.records().items() if r.decided_at or r.notices()}
         outboxes = {
             name: notifier.outbox.saved(self._evaluation.is_held)
@@ -169,7 +169,7 @@ class Persistence:
         }
         fleet_alerts, unsaved = self._fleet_alerts.open_alerts(), self._journal.unsaved()
         attachments = self.attachments.encoded()
-        return Snapshot(self.mirror.saved_at, records, fleet_alerts, outboxes, unsaved, attachments)
+        return AlertSnapshot(self.mirror.saved_at, records, fleet_alerts, outboxes, unsaved, attachments)
 
     async def _close_unsaved_alerts(self) -> None:
         """End the alerts that no later scheduler will know of, or they would stay open for good."""

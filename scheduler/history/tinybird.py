@@ -75,7 +75,7 @@ class _Group(Tally, kw_only=True):
         return Stats(**asdict(self.tally()), latency=latency, phases=found)
 
 
-class Stretch(Struct, gc=False):
+class RoundSeries(Struct, gc=False):
     """A monitor's rounds in a row that are `gap` apart, and were each run and failed by as many regions."""
 
     monitor: str
@@ -155,7 +155,7 @@ class TinybirdHistory:
         )
         return {group.monitor: group.checks for group in groups}
 
-    async def stretches(self, first: str, last: str, start: int, end: int) -> list[Stretch]:
+    async def round_series(self, first: str, last: str, start: int, end: int) -> list[RoundSeries]:
         """The rounds of the monitors whose ids are from `first` to `last`, by monitor and time."""
         rounds = f"""SELECT monitorId AS monitor, toInt64(cronTimestamp) AS cron, count() AS heard,
             countIf(requestStatus = 'error') AS failed FROM {self._source}
@@ -163,13 +163,13 @@ class TinybirdHistory:
             AND {_scheduled(Window(start, end, end - start))} GROUP BY monitor, cron"""
         gaps = f"""SELECT *, cron - min(cron) OVER (PARTITION BY monitor ORDER BY cron ROWS 1 PRECEDING)
             AS gap FROM ({rounds})"""
-        # Along a stretch, the time and the gaps so far grow alike, so their difference names the stretch.
+        # Along a series, the time and the gaps so far grow alike, so their difference names the series.
         named = f"""SELECT *, cron - gap * toInt64(row_number()
-            OVER (PARTITION BY monitor, gap, heard, failed ORDER BY cron)) AS stretch FROM ({gaps})"""
+            OVER (PARTITION BY monitor, gap, heard, failed ORDER BY cron)) AS series FROM ({gaps})"""
         return await self._query(
             f"""SELECT monitor, min(cron) AS first, count() AS rounds, gap, heard, failed FROM ({named})
-            GROUP BY monitor, gap, heard, failed, stretch ORDER BY monitor, first""",
-            _Reply[Stretch],
+            GROUP BY monitor, gap, heard, failed, series ORDER BY monitor, first""",
+            _Reply[RoundSeries],
         )
 
     async def _fetch_monitor(self, monitor_id: str, window: Window, region: str | None) -> MonitorHistory:

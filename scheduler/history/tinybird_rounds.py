@@ -10,7 +10,7 @@ import numpy as np
 from common.clock import DAY, Clock
 from scheduler.history.cache import Cache, daily_limit
 from scheduler.history.sql.reads import NO_ROUNDS, Rounds
-from scheduler.history.tinybird import Stretch, TinybirdHistory
+from scheduler.history.tinybird import RoundSeries, TinybirdHistory
 
 ROWS_A_QUERY = 2_000_000
 QUERIES_A_DAY = 200
@@ -24,8 +24,8 @@ class TinybirdRounds:
         self._history = history
         self._limit = daily_limit(QUERIES_A_DAY, clock)
         self._sizes: Cache[None, dict[str, int]] = Cache(clock, lifetime=DAY, size=1)
-        self._batches: Cache[tuple[str, int, int], list[Stretch]] = Cache(clock, lifetime=DAY, size=1)
-        self._fetched: dict[str, list[Stretch]] = {}
+        self._batches: Cache[tuple[str, int, int], list[RoundSeries]] = Cache(clock, lifetime=DAY, size=1)
+        self._fetched: dict[str, list[RoundSeries]] = {}
 
     async def monitors_after(self, after: str, limit: int) -> list[str]:
         return list(islice((key for key in await self._row_counts() if key > after), limit))
@@ -49,19 +49,19 @@ class TinybirdRounds:
             if key > first and rows <= ROWS_A_QUERY:
                 last = key
 
-        async def fetch(_: object) -> list[list[Stretch]]:
-            return [await self._history.stretches(first, last, start, end)]
+        async def fetch(_: object) -> list[list[RoundSeries]]:
+            return [await self._history.round_series(first, last, start, end)]
 
-        [stretches] = await self._batches.get([(first, start, end)], fetch, self._limit)
+        [round_series] = await self._batches.get([(first, start, end)], fetch, self._limit)
         self._fetched = {key: [] for key in await self._row_counts() if first <= key <= last}
-        for stretch in stretches:
-            self._fetched.setdefault(stretch.monitor, []).append(stretch)
+        for series in round_series:
+            self._fetched.setdefault(series.monitor, []).append(series)
 
 
-def _decode(stretches: list[Stretch]) -> Rounds:
-    if not stretches:
+def _decode(round_series: list[RoundSeries]) -> Rounds:
+    if not round_series:
         return NO_ROUNDS
-    columns = np.array([(s.rounds, s.first, s.gap, s.heard, s.failed) for s in stretches], np.int64).T
+    columns = np.array([(s.rounds, s.first, s.gap, s.heard, s.failed) for s in round_series], np.int64).T
     sizes = columns[0]
     first, gap, heard, failed = columns[1:].repeat(sizes, axis=1)
     place = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)

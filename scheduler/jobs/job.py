@@ -11,7 +11,7 @@ from scheduler.config.model import Monitor
 from scheduler.jobs import deadlines
 from scheduler.jobs.journal import JobJournal
 from scheduler.jobs.results import excerpt_of, failure_message, row_of, verdict_of
-from scheduler.state.jobs import Call, Event, JobState, Listening
+from scheduler.state.jobs import Call, CallEvent, JobState, Listening
 
 CALLS_A_SECOND = 1
 CALL_BURST = 60
@@ -62,7 +62,7 @@ class Job:
             self.state = state
             self._journal.save_state(self.monitor.id, state)
 
-    def take(self, event: Event, exit_status: int | None, body: bytes, now: Listening) -> Taken:
+    def take(self, event: CallEvent, exit_status: int | None, body: bytes, now: Listening) -> Taken:
         """Count a call, however many there have been."""
         excerpt, was_down = excerpt_of(self.monitor.spec, body), bool(self.state.problem)
         if event == "start":
@@ -75,7 +75,7 @@ class Job:
         call = Call(now.at, event, exit_status, None if event == "start" else self.state.duration, excerpt)
         return call, self._report(call, is_news=was_down != bool(self.state.problem))
 
-    def is_retry(self, event: Event, exit_status: int | None, now: int) -> bool:
+    def is_retry(self, event: CallEvent, exit_status: int | None, now: int) -> bool:
         call = self.unanswered
         if not call or (call.event, call.exit_status) != (event, exit_status):
             return False

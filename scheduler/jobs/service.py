@@ -20,7 +20,7 @@ from scheduler.jobs import deadlines
 from scheduler.jobs.job import Job, request_of
 from scheduler.jobs.journal import JobJournal, StoreRows, UnsavedJobs
 from scheduler.state.base import Database
-from scheduler.state.jobs import Call, Event, JobState, Listening
+from scheduler.state.jobs import Call, CallEvent, JobState, Listening
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +135,9 @@ class Jobs:
     async def calls(self, monitor_id: str) -> list[Call]:
         return await self._journal.calls(monitor_id)
 
-    async def call(self, job: Job, event: Event, exit_status: int | None = None, body: bytes = b"") -> None:
+    async def call(
+        self, job: Job, event: CallEvent, exit_status: int | None = None, body: bytes = b""
+    ) -> None:
         """Count a call, and return once it is on disk.
 
         It counts even if this raises Unavailable or TooManyCalls, but may then not outlive the process.

@@ -14,7 +14,7 @@ KEPT_CALLS = 20
 MAX_ROW_BATCHES = 100_000
 """The most that wait for the row store. Beyond it the oldest are dropped."""
 
-Event = Literal["start", "success", "failure"]
+CallEvent = Literal["start", "success", "failure"]
 
 PART = "jobs"
 MIGRATIONS = [
@@ -41,7 +41,7 @@ _SAVE_CLOCK = """INSERT INTO job_clock VALUES (1, ?, ?)
 
 class Call(Struct, frozen=True, rename="camel", gc=False):
     at: int
-    event: Event
+    event: CallEvent
     exit_status: int | None = None
     duration: int | None = None
     """Milliseconds since the run's start, if the job reported one."""

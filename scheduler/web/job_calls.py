@@ -12,7 +12,7 @@ from common.errors import Unavailable
 from common.ratelimit import RateLimit
 from scheduler.jobs.results import BODY_BYTES
 from scheduler.jobs.service import Jobs, TooManyCalls
-from scheduler.state.jobs import Event
+from scheduler.state.jobs import CallEvent
 from scheduler.web.auth.roles import route
 
 BODY_SECONDS = 2
@@ -20,7 +20,7 @@ WRONG_A_SECOND, WRONG_BURST = 1, 30
 _SLOTS = 256
 """Addresses share this many counters of wrong tokens, which bounds their memory."""
 
-_EVENTS: dict[str, Event] = {"": "success", "start": "start", "fail": "failure"}
+_EVENTS: dict[str, CallEvent] = {"": "success", "start": "start", "fail": "failure"}
 _EXIT_STATUS = re.compile(r"-?[0-9]{1,10}")
 """Windows has 32 bits for it, and Python gives a signal as a negative number."""
 _PREVIEWER = re.compile(

@@ -18,7 +18,7 @@ def fails_alone(votes: Round, region: int) -> bool:
     return bool(votes.errors & region) and 2 * votes.errors.bit_count() <= votes.heard.bit_count()
 
 
-class Evidence:
+class RecentChecks:
     """When a region's recent checks were due, by how they ended."""
 
     def __init__(self, region: int, rounds: Iterable[Round]) -> None:

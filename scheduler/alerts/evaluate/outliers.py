@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 
 from common.clock import MINUTE
-from scheduler.alerts.evaluate.lone_failures import Evidence, fails_alone
+from scheduler.alerts.evaluate.lone_failures import RecentChecks, fails_alone
 from scheduler.alerts.evaluate.quorum import Round
 from scheduler.conditions import Condition
 from scheduler.config.model import Monitor
@@ -77,7 +77,7 @@ class Outliers:
         """The regions that failed in any round voted in since they were last judged."""
         self._comparable: dict[int, Region] = {}
         """The regions that share enough monitors with others to be suspected, by bit."""
-        self._evidence: dict[int, Evidence] = {}
+        self._recent_checks: dict[int, RecentChecks] = {}
         """Gathered at most once between two judgements."""
         for name, region in self.regions.items():
             region.suspected_since, region.suspected_until = min(suspected[name], now), now + EVIDENCE_LASTS
@@ -95,9 +95,9 @@ class Outliers:
         """Whether a failing round rests on one region, which has not shown that it was well since then."""
         if not (region := self._comparable.get(votes.errors & ~votes.void)):
             return False
-        if region.bit not in self._evidence:
-            self._evidence[region.bit] = Evidence(region.bit, (each for _, each in region.recent))
-        return not self._evidence[region.bit].clears(since, votes.due)
+        if region.bit not in self._recent_checks:
+            self._recent_checks[region.bit] = RecentChecks(region.bit, (each for _, each in region.recent))
+        return not self._recent_checks[region.bit].clears(since, votes.due)
 
     def suspected(self) -> dict[str, int]:
         """Return the suspected regions, and since when."""
@@ -115,7 +115,7 @@ class Outliers:
 
     def judge(self, now: int) -> list[int]:
         """Judge the regions that are failing or suspected. Returns the bits of those newly suspected."""
-        self._evidence.clear()
+        self._recent_checks.clear()
         in_question, self.failing = self.failing | self.void, 0
         changed = [each.bit for each in self.regions.values() if each.bit & in_question and each.judge(now)]
         self.void ^= sum(changed)

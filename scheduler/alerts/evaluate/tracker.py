@@ -18,7 +18,7 @@ from scheduler.alerts.evaluate.on_demand import count_round
 from scheduler.alerts.evaluate.outliers import Outliers
 from scheduler.alerts.evaluate.quorum import LEVELS, UP, Round
 from scheduler.alerts.evaluate.reports import Reports
-from scheduler.alerts.evaluate.unchecked import Coverage
+from scheduler.alerts.evaluate.unchecked import VerdictDeadline
 from scheduler.alerts.journal import Journal
 from scheduler.conditions import Condition
 from scheduler.config.model import Monitor
@@ -31,7 +31,7 @@ _PLANNED_AHEAD = 10 * SECOND
 
 class Tracked(Struct):
     reports: Reports
-    coverage: Coverage
+    deadline: VerdictDeadline
     state: MonitorState
     """Only `Tracker._apply` replaces it."""
     wake: int = 0
@@ -141,7 +141,7 @@ class Tracker:
     def wake_troubled(self, now: int) -> None:
         """Have the next sweep advance the monitors that a change of holds could affect."""
         for tracked in self.monitors.values():
-            if tracked.state.record.incident or tracked.state.record.suspended or tracked.coverage.overdue:
+            if tracked.state.record.incident or tracked.state.record.suspended or tracked.deadline.overdue:
                 self._wake_at(tracked, now)
 
     def absorb(self, verdicts: Sequence[Verdict], now: int) -> tuple[list[Verdict], int]:
@@ -162,7 +162,7 @@ class Tracker:
                     window.missed_at = now
                     continue
             elif level != UP and reports.monitor.schedule and is_excused(verdict, reports.monitor, now):
-                tracked.coverage.renew(now)
+                tracked.deadline.renew(now)
                 continue
             elif votes := window.find(cron) or self._begin(tracked, verdict, now):
                 current = state.level if record.incident else UP  # spares most verdicts a call
@@ -171,7 +171,7 @@ class Tracker:
                     lifetime = max(lifetime, window.lifetime)
                 if not votes.heard & region.bit:
                     region.recent.append((reports.monitor.spec.id, votes))
-                    decided = window.cast(votes, region.bit, level, current) or tracked.coverage.overdue
+                    decided = window.cast(votes, region.bit, level, current) or tracked.deadline.overdue
                     if votes.errors:
                         outliers.failing |= votes.errors
             if newest and (level is None or record.refused_in or record.refusal or state.refusing):
@@ -189,7 +189,7 @@ class Tracker:
         self.outliers.postpone(duration)
         for tracked in self.monitors.values():
             tracked.reports.votes.postpone(duration)
-            tracked.coverage.postpone(duration)
+            tracked.deadline.postpone(duration)
             self._apply(tracked, transitions.postpone(tracked.state, duration, now), now)
             self._wake_at(tracked, now)
 
@@ -220,7 +220,7 @@ class Tracker:
 
     def _add(self, monitor: Monitor, regions: int, saved: Mapping[str, Record], now: int) -> Tracked:
         reports, record = Reports(monitor, regions, self._key), saved.get(monitor.id, _BLANK)
-        tracked = self.monitors[monitor.id] = Tracked(reports, Coverage(now), MonitorState(record))
+        tracked = self.monitors[monitor.id] = Tracked(reports, VerdictDeadline(now), MonitorState(record))
         self._apply(tracked, transitions.resume(record, reports, now), now)
         return tracked
 
@@ -228,7 +228,7 @@ class Tracker:
         reports, lifetime = tracked.reports, tracked.reports.votes.lifetime
         edited = reports.configure(monitor, regions)
         if reports.votes.lifetime < lifetime:
-            tracked.coverage.renew(now)
+            tracked.deadline.renew(now)
         if edited:
             self._apply(tracked, transitions.edit_request(tracked.state, reports, now), now)
 
@@ -297,11 +297,11 @@ class Tracker:
         if state.status != "up" or not reports.monitor.schedule:
             return 0
         expires = reports.votes.expiry(state.latest) if state.latest else state.expires
-        return tracked.coverage.put_off_until(reports.monitor, reports.votes.lifetime, expires, now)
+        return tracked.deadline.put_off_until(reports.monitor, reports.votes.lifetime, expires, now)
 
     def _apply(self, tracked: Tracked, transition: Transition, now: int) -> None:
         """Make a transition take effect."""
-        monitor, window, coverage = tracked.reports.monitor, tracked.reports.votes, tracked.coverage
+        monitor, window, deadline = tracked.reports.monitor, tracked.reports.votes, tracked.deadline
         self._effects.publish(monitor.id, tracked.state, transition, tracked.reports)
         tracked.state = transition.state
         was_rechecking, tracked.rechecking = (
@@ -314,12 +314,12 @@ class Tracker:
             if votes.level is not None and not votes.observed:
                 votes.observed = True
                 self._observe(monitor, votes.cron, votes.due)
-        coverage.renew(now if tracked.state.record.refusal else window.last_conclusive())
-        for at in (*transition.due, coverage.check(monitor, window.lifetime, now)):
+        deadline.renew(now if tracked.state.record.refusal else window.last_conclusive())
+        for at in (*transition.due, deadline.check(monitor, window.lifetime, now)):
             if at > now:
                 self._wake_at(tracked, at)
-        if coverage.overdue:
-            self.unchecked[monitor.id] = monitor, coverage.since
+        if deadline.overdue:
+            self.unchecked[monitor.id] = monitor, deadline.since
         else:
             self.unchecked.pop(monitor.id, None)
 

@@ -10,7 +10,7 @@ _EARLY = 2 * SECOND
 """Deadlines are looked at once a second, and must not be overrun."""
 
 
-class Coverage:
+class VerdictDeadline:
     __slots__ = ("_start", "overdue", "since")
 
     def __init__(self, now: int) -> None:

@@ -63,7 +63,7 @@ class Outbox:
         for seq, event in events.items():
             if not (key := event.monitor_id) or not (key in self._parking.events or is_held(key)):
                 continue
-            to_send, parked, obsolete = self._parking.sort(key, seq, event)
+            to_send, parked, obsolete = self._parking.triage(key, seq, event)
             for old_seq, old in obsolete.items():
                 self._waiting.discard(old.incident_id)
                 self._changes.save_event(self._channel, old_seq, None)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scheduler.state.alert_types import Event
 
 
-class Sorted(NamedTuple):
+class Triage(NamedTuple):
     """What becomes of an event."""
 
     to_send: Event | None = None
@@ -22,24 +22,24 @@ class Parking:
         self.events: dict[str, dict[int, Event]] = {}
         """By monitor and sequence number."""
 
-    def sort(self, monitor_id: str, seq: int, event: Event) -> Sorted:
+    def triage(self, monitor_id: str, seq: int, event: Event) -> Triage:
         """Take the next event of a held monitor.
 
         An alert is parked and a reminder dropped. Whatever follows up an alert that the channel has got
         goes on. An alert that ends while it is parked is never heard of.
         """
         if event.type == "reminder":
-            return Sorted()
+            return Triage()
         parked = self.events.pop(monitor_id, {})
         subject = event.replaces or event.incident_id
         earlier = {key: each for key, each in parked.items() if each.incident_id == subject}
         alert = next((each for each in earlier.values() if each.opens), None)
         if alert and event.ends:
-            result = Sorted(to_send=_end_of_replaced(alert, event), obsolete=earlier)
+            result = Triage(to_send=_end_of_replaced(alert, event), obsolete=earlier)
         elif alert and event.replaces:
-            result = Sorted(parked=replace(event, replaces=alert.replaces), obsolete=earlier)
+            result = Triage(parked=replace(event, replaces=alert.replaces), obsolete=earlier)
         else:
-            result = Sorted(parked=event) if alert or event.opens else Sorted(to_send=event)
+            result = Triage(parked=event) if alert or event.opens else Triage(to_send=event)
         parked = {key: each for key, each in parked.items() if key not in result.obsolete}
         if parked := parked | ({seq: result.parked} if result.parked else {}):
             self.events[monitor_id] = parked
