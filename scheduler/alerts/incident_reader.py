@@ -24,7 +24,7 @@ async def in_time(read: Awaitable[T]) -> T:
 
 
 class IncidentReader:
-    """Serves one answer. After a read has failed it gives what was in memory, and waits for no other."""
+    """Use one for each response. Once a read has failed, it skips the database and answers from memory."""
 
     def __init__(
         self,

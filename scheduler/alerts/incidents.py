@@ -139,7 +139,7 @@ class IncidentLog:
         return True
 
     async def add_note(self, incident_id: str, by: str, text: str) -> bool:
-        """False if they have just added the same."""
+        """Add a private note. False if the same person has just added the same one."""
         async with self._changing:
             entries, _ = await self.timeline(incident_id)
             if self._repeats(entries, "note", by, text):
@@ -174,7 +174,7 @@ class IncidentLog:
         return True
 
     async def post_update(self, incident_id: str, by: str, status: UpdateStatus, message: str) -> bool:
-        """False if they have just posted the same."""
+        """Post a public update. False if the same person has just posted the same one."""
         async with self._changing:
             entries, _ = await self.timeline(incident_id)
             incident, updates = await self.get(incident_id), _of_kind(entries, "update")

@@ -39,7 +39,7 @@ def standing(entries: Iterable[TimelineEntry]) -> list[Update]:
 
 
 def settled(incident: Incident, updates: Sequence[Update], now: int) -> Incident:
-    """End or reopen an incident that was opened by hand: it is over while its last word is `resolved`."""
+    """End or reopen an incident that was opened by hand: it is over while its last update is `resolved`."""
     if incident.monitor_id:
         return incident
     if resolved := [*takewhile(lambda update: update.status == "resolved", reversed(updates))]:

@@ -79,7 +79,7 @@ class RegionHealth:
                 misses.add(verdict, monitor.spec.interval, now)
 
     def count_lost_checks(self) -> None:
-        """Count as missed the unheard checks that a later one has overtaken. They are no backlog."""
+        """Count a check with no verdict as missed, and not as backlog, once a later one has been probed."""
         now = self._clock()
         for region, cron_timestamp, monitor_id in self._ledger.write_off_overtaken(now - BACKLOG_AFTER):
             if misses := self._misses.get(region):

@@ -26,7 +26,7 @@ class Rechecks:
         """The times at which `_in_maintenance` is right for that planner."""
 
     def start(self, last_tick: int) -> None:
-        """Take the monitors whose maintenance ended while no scheduler ran as still to be checked."""
+        """Arrange a check of the monitors whose maintenance ended while no scheduler ran."""
         if 0 < last_tick < (end := self._clock() + MINUTE):
             since = last_tick - MINUTE
             self._in_maintenance = self._entries(lambda each: each.maintenance_between(since, end - MINUTE))

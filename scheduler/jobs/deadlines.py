@@ -32,7 +32,7 @@ def timed_from(job: HeartbeatRequest, state: JobState | None, now: Listening) ->
 
 
 def is_newer(state: JobState, other: JobState) -> bool:
-    """Whether it knows of a later call or, failing that, of a missed run. An excuse is no news."""
+    """Whether it has a later call or, with the same call, a failure that the other lacks."""
     return _news(state) > _news(other)
 
 

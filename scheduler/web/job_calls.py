@@ -71,7 +71,7 @@ class JobCalls:
 
 
 def _only_looks(request: web.Request) -> bool:
-    """Whether a chat's preview, a link scanner or a browser's prefetch is asking, and so no job."""
+    """Whether a chat's preview, a link scanner or a browser's prefetch is asking, and not the job."""
     headers = request.headers
     if request.method != "GET":
         return request.method == "HEAD"

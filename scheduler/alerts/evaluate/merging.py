@@ -1,4 +1,4 @@
-"""Gives every open alert its end, when a monitor has two records that were built apart or loses its own."""
+"""Merges two records of one monitor, or gives up an unsaved one, without leaving an alert open for good."""
 
 from collections.abc import Collection
 

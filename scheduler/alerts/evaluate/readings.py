@@ -57,10 +57,9 @@ class Readings:
             return False
         latency = -1 if verdict.latency_us is None else verdict.latency_us
         code = _CODES[verdict.outcome]
+        # A check that fails may not have seen the certificate.
         if verdict.certificate_expires or verdict.outcome in ("success", "degraded"):
-            expires = (
-                verdict.certificate_expires or 0
-            )  # A check that fails may not have seen the certificate.
+            expires = verdict.certificate_expires or 0
         _SLOT.pack_into(
             self._slots, offset, verdict.cron_timestamp, verdict.timestamp, latency, expires, code
         )

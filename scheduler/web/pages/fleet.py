@@ -60,7 +60,7 @@ class FleetPages:
             say(request, f"Purged {counted(purged.count, 'dead letter')}.")
             return see_other("/fleet")
         done = await self.api.replay_dead_letters(choice, request[CALLER])
-        # One that failed again is no good news, and the top of the page tells of it.
+        # Those that failed again are left out, because the top of the page reports them.
         sent = done.count - done.failed_again
         late = f" {done.too_late:,} held only checks that are too old to run." if done.too_late else ""
         say(request, f"Replayed {counted(sent, 'dead letter')}.{late}" if sent else "")

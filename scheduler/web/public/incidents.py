@@ -120,9 +120,8 @@ class PublicIncidents:
             return outline
         if self._excuses(schedule, outline.started_at, outline.ended_at or self._now):
             return None
-        if (
-            outline.ended_at is None and self._phase(schedule, self._now) != "open"
-        ):  # Alerting is about to end it.
+        if outline.ended_at is None and self._phase(schedule, self._now) != "open":
+            # Alerting is about to end it.
             return outline._replace(ended_at=max(self._now, outline.started_at))
         return outline
 
