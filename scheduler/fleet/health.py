@@ -195,8 +195,5 @@ class Health:
         not_rechecked_after = now - spec.interval - spec.timeout * spec.attempts - MINUTE
         able = {r for r in monitor.regions if self._unable_to_vote_at.get(r, 0) < not_rechecked_after}
         if able & partly:
-            latest = self._alerts.state(monitor.id).regions
-            able -= {
-                r for r in partly & latest.keys() if latest[r].outcome in ("missed", "refused", "invalid")
-            }
+            able -= partly & self._alerts.state(monitor.id).not_run_in()
         return len(able) < (monitor.alert.quorum or 1)

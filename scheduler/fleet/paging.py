@@ -146,10 +146,7 @@ class _GapFinder:
         regions = set(monitor.regions)
         lost = regions & self._unable
         if skipping := regions & self._skipping:
-            latest = state.regions
-            lost |= {
-                r for r in skipping & latest.keys() if latest[r].outcome in ("missed", "refused", "invalid")
-            }
+            lost |= skipping & state.not_run_in()
         if lost == regions:
             cause = f"no checks can be relied on from {_listed(lost)}"
             return Gap("regions", cause, "start a checker there, or mend the one that is running")

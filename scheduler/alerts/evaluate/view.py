@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from common.clock import Clock, format_duration
 from scheduler.alerts.evaluate.monitor_state import MonitorState
+from scheduler.alerts.evaluate.quorum import LEVELS
 from scheduler.alerts.evaluate.readings import Reading, Readings
 from scheduler.alerts.evaluate.reports import Reports
 from scheduler.alerts.model import Status
@@ -29,6 +30,10 @@ class AlertView(Struct, frozen=True):
     def regions(self) -> dict[str, Reading]:
         """Each region's latest verdict. Unpacked on each use."""
         return self.readings.latest() if self.readings else {}
+
+    def not_run_in(self) -> set[str]:
+        """Return the regions whose latest check was missed, refused or invalid."""
+        return {region for region, seen in self.regions.items() if seen.outcome not in LEVELS}
 
 
 def view(state: MonitorState, reports: Reports, clock: Clock) -> AlertView:
