@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -45,12 +45,6 @@ class SqliteDatabase:
     """
 
     dialect: Dialect = "sqlite"
-    _parts: Mapping[str, Sequence[str]] = {}
-    _migrated = True
-    _unwritable: Condition | None = None
-    _bulky: Sequence[str] = ()
-    _presence: Presence | None = None
-    _checking: Future[None] | None = None
 
     def __init__(
         self,
@@ -66,7 +60,13 @@ class SqliteDatabase:
         """
         self.path = path
         self._clock = clock
-        self._bulky = bulky
+        self._parts: Mapping[str, Sequence[str]] = {}
+        self._migrated = True
+        self._unwritable: Condition | None = None
+        self._checking: Future[None] | None = None
+        self._lock = SharedLock()
+        """Shared by transactions. Whatever closes their connections holds it alone."""
+        self._repairs = Repairs(path, clock, bulky, self._disconnected, self._migrate_again)
         self._free_pages = free_pages
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
@@ -124,12 +124,10 @@ class SqliteDatabase:
 
     def conditions(self) -> list[Condition]:
         """Asking also starts the replacement of a lost file, which an idle database would not notice."""
-        lost = None
-        if self._presence:
-            lost = self._presence.condition()
-            with suppress(OSError, RuntimeError):  # The disk may be failing, or the database closed.
-                if self._presence.lost() and (not self._checking or self._checking.done()):
-                    self._checking = self._writer.submit(self._run, partial(self._write, lambda db: None))
+        lost = self._presence.condition()
+        with suppress(OSError, RuntimeError):  # The disk may be failing, or the database closed.
+            if self._presence.lost() and (not self._checking or self._checking.done()):
+                self._checking = self._writer.submit(self._run, partial(self._write, lambda db: None))
         conditions = [
             self._unwritable,
             self._repairs.unrepaired or lost or salvage.condition(self._repairs.kept),
@@ -142,15 +140,6 @@ class SqliteDatabase:
         self._readers.shutdown()
         self._repairs.join()
         self._disconnect()
-
-    @cached_property
-    def _lock(self) -> SharedLock:
-        """Shared by transactions. Whatever closes their connections holds it alone."""
-        return SharedLock()
-
-    @cached_property
-    def _repairs(self) -> Repairs:
-        return Repairs(self.path, lambda: self._clock(), self._bulky, self._disconnected, self._migrate_again)
 
     def _run(self, attempt: Callable[[], T]) -> T:
         """Run the attempt, and run it again after repairing any damage that it meets."""
@@ -170,7 +159,7 @@ class SqliteDatabase:
         raise Unavailable(f"{self.path.name} is damaged, and is being repaired")
 
     def _start_over_if_lost(self) -> None:
-        if not (self._presence and self._presence.lost()):
+        if not self._presence.lost():
             return
         with self._lock.exclusive():
             if self._presence.lost():  # Another thread may have been first.
@@ -287,8 +276,7 @@ class SqliteDatabase:
                 raise
             self._local.db = db
             self._connections.append(db)
-            if self._presence:
-                self._presence.note_opened()
+            self._presence.note_opened()
         return db
 
     def _create(self) -> None:
@@ -299,8 +287,7 @@ class SqliteDatabase:
         while self._connections:
             self._connections.pop().close()
         self._local = threading.local()
-        if self._presence:
-            self._presence.note_closed()
+        self._presence.note_closed()
 
 
 def _transact(db: sqlite3.Connection, begin: str, work: Work[T]) -> T:

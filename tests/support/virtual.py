@@ -5,8 +5,9 @@ import functools
 import gzip
 import random
 import sqlite3
-import threading
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import looptime
 import msgspec
@@ -79,9 +80,12 @@ class MemoryDatabase(SqliteDatabase):
     """Outlives the schedulers that use it, as a file would."""
 
     def __init__(self):
+        with TemporaryDirectory() as folder:
+            super().__init__(Path(folder, "state.db"))
+            self._disconnect()
         self.path = Path("state.db")
         self._writer = self._readers = None
-        self._local = threading.local()
+        self._presence = SimpleNamespace(lost=bool, condition=lambda: None, note_closed=lambda: None)
         self._local.db = sqlite3.connect(":memory:", isolation_level=None)
 
 
