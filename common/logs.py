@@ -9,6 +9,8 @@ import orjson
 WINDOW_SECONDS = 60
 BURST = 5
 """How often one template is logged in a window before the rest are only counted."""
+EVERY_TIME = {"every_time": True}
+"""The `extra` of a line that is never summarised."""
 
 
 class Summarising(logging.StreamHandler):  # type: ignore[type-arg]
@@ -21,6 +23,9 @@ class Summarising(logging.StreamHandler):  # type: ignore[type-arg]
         if record.created >= self._window_end:
             self._summarise()
             self._window_end = record.created + WINDOW_SECONDS
+        if hasattr(record, "every_time"):
+            super().emit(record)
+            return
         key = (record.name, str(record.msg))
         count = self._repeats[key][0] + 1 if key in self._repeats else 1
         if count <= BURST:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from common.clock import Clock
 from common.errors import Unavailable
+from common.logs import EVERY_TIME
 from scheduler.state.audit import AuditEntry, AuditRepository
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class AuditLog:
         # From the clock, so that ids stay distinct even if the last one could not be read.
         self._last_id = max(self._last_id + 1, now)
         self._unsaved.append(AuditEntry(self._last_id, now, who, action, detail))
-        log.info("%s by %s: %s", action, who, detail)
+        log.info("%s by %s: %s", action, who, detail, extra=EVERY_TIME)
         await self.save()
 
     async def save(self) -> None:
