@@ -30,8 +30,8 @@ class GatusOptions(File):
 
 
 @command("notify test", "notify:send")
-class NotifyOptions(Links):
-    """Send a test message to a channel of FILE (default: farcheck.yaml)."""
+class NotifyOptions(Links, Remote):
+    """Send a test message to a channel of FILE (default: farcheck.yaml), or else of the scheduler."""
 
     channel = argument(STRING)
     file = argument(PATH, default="farcheck.yaml", envvar="MONITORS")

@@ -10,7 +10,10 @@ from aiohttp import web
 from msgspec import Raw, Struct, structs
 
 from common.errors import BadInput
+from scheduler.alerts.notify.channels import send_test
+from scheduler.alerts.notify.channels.base import DeliveryError
 from scheduler.applied_sets import AppliedSets, Edited
+from scheduler.config.problems import printable, suggest
 from scheduler.config.schema.entries import Entry, InvalidText, Typed, entry_yaml, merged, read_typed
 from scheduler.config.schema.export import id_for, to_yaml
 from scheduler.config.schema.kept import Secrets, under
@@ -57,11 +60,19 @@ class Saved(Struct):
     warnings: list[str]
 
 
+class Tested(Struct):
+    """`problem` is empty if the channel took the message."""
+
+    channel: str
+    problem: str
+
+
 @dataclass
 class EditingApi:
     sets: AppliedSets
     config: LiveConfig
     checks: ChecksApi
+    public_url: str = ""
 
     def endpoints(self) -> list[ApiEndpoint]:
         return [
@@ -75,6 +86,7 @@ class EditingApi:
             ApiEndpoint("GET", "/api/channels/{id}/yaml", "admin", self.get_channel_yaml),
             ApiEndpoint("PUT", "/api/channels/{id}/yaml", "admin", self.edit_channel),
             ApiEndpoint("DELETE", "/api/channels/{id}", "admin", self.delete_channel),
+            ApiEndpoint("POST", "/api/channels/{id}/test", "operator", self.test_channel),
         ]
 
     async def save_check(self, id: str, body: NewMonitor, caller: Caller) -> Saved:
@@ -117,6 +129,17 @@ class EditingApi:
     async def delete_channel(self, id: str, caller: Caller) -> Saved:
         """Delete a channel of the set `dashboard` that no monitor alerts."""
         return await self.delete(Entry("channel", id), caller)
+
+    async def test_channel(self, id: str, caller: Caller) -> Tested:
+        """Send a test message to a channel, whichever source defines it."""
+        if id not in (channels := self.config.current.channels):
+            raise web.HTTPNotFound(text=printable(f"there is no channel {id[:100]!r}{suggest(id, channels)}"))
+        await caller.record("channel.test", id)
+        try:
+            await send_test(channels[id], self.public_url)
+        except DeliveryError as error:
+            return Tested(id, str(error))
+        return Tested(id, "")
 
     def free_id(self, target: str) -> str:
         id, taken = id_for(target), self.config.current.monitors

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from aiohttp import web
 from msgspec import Struct
 
-from common.errors import BadInput
+from common.errors import BadInput, Unavailable
 from scheduler.config.problems import Problem
 from scheduler.config.schema.entries import Entry, InvalidText
 from scheduler.config.schema.export import to_yaml
@@ -48,6 +48,7 @@ class EditingPages:
             route("POST", "/add", "admin", self._add),
             *(route("GET", path, "admin", self._show_entry) for path in entries),
             *(route("POST", path, "admin", self._act) for path in entries),
+            route("POST", "/test/channel/{id:.+}", "operator", self._test),
         ]
 
     async def _show_save(self, request: web.Request) -> web.Response:
@@ -138,6 +139,13 @@ class EditingPages:
         await (self.api.pause_monitor if action == "pause" else self.api.resume_monitor)(entry.id, caller)
         say(request, "The monitor is paused." if action == "pause" else "The monitor is active again.")
         return see_other(_page_of(entry))
+
+    async def _test(self, request: web.Request) -> web.Response:
+        tested = await self.api.test_channel(request.match_info["id"], request[CALLER])
+        if tested.problem:
+            raise Unavailable(f"the channel {tested.channel} did not take the test message: {tested.problem}")
+        say(request, f"The channel {tested.channel} took the test message.")
+        return see_other(f"/sets/{DASHBOARD}")
 
     async def _edit(self, request: web.Request, entry: Entry, typed: Source) -> web.Response:
         try:

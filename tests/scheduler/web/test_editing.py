@@ -1,15 +1,21 @@
 """Monitors and channels that are made in the dashboard."""
 
 import asyncio
+import logging
+import os
 import re
+import subprocess
+import sys
 from textwrap import dedent
 
 import pytest
 import trustme
 from msgspec import structs
 
+from common.logs import BURST, Summarising
 from scheduler.config.sources.sets import SetMonitor
-from tests.support.dashboard import MONITORS, open_site
+from tests.support.dashboard import MONITORS, TOKEN, open_site
+from tests.support.targets import HttpTarget, response
 
 URL = "http://127.0.0.1:9/"
 FULL = """
@@ -187,3 +193,41 @@ async def test_a_saved_check_survives_a_restart_and_its_deletion_can_be_undone(t
         page = (await site.visitor.post(f"/checks/{second}/save", data=form)).text
         assert "write the value itself" in page  # The restart has forgotten its body.
         assert 'action="/add"' in page
+
+
+async def test_a_channel_that_no_file_has_can_be_tested(site):
+    with HttpTarget(lambda sent: response(404 if "gone" in sent.path else 200)) as target:
+        for name in ("good", "gone"):
+            await add(site, f"channels: {{{name}: {{kind: webhook, url: '{target.url(f'/{name}')}'}}}}")
+        form = {"csrf": await site.log_in(await site.token("on-call", "operator"))}
+        assert 'action="/test/channel/good"' in (await site.visitor.get("/sets/dashboard")).text
+        page = await site.visitor.post("/test/channel/good", data=form, follow_redirects=True)
+        assert "good took the test message" in page.text
+        assert "answered 404" in (await site.visitor.post("/test/channel/gone", data=form)).text
+        assert "answered 404" in (await site.api.post("/channels/gone/test")).json()["problem"]
+        assert "did you mean good" in (await site.api.post("/channels/goood/test")).text
+        assert [sent.path for sent in target.requests] == ["/good", "/gone", "/gone"]
+
+
+async def test_every_action_is_in_the_log_however_many_there_are(site, caplog, capsys):
+    with caplog.at_level(logging.INFO, "scheduler"):
+        for number in range(BURST + 2):
+            await site.token(f"bot-{number}", "viewer")
+    handler = Summarising()
+    for record in caplog.records:
+        handler.handle(record)
+    assert capsys.readouterr().err.count("token.create by") == BURST + 2
+
+
+async def test_notify_test_asks_the_scheduler_when_there_is_no_file(site, tmp_path):
+    env = {"SCHEDULER_URL": site.url, "DASHBOARD_TOKEN": TOKEN, "DATA_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "farcheck", "notify", "test", "ops"]
+    for status, exit_status, words in [(200, 0, "ops took the test"), (404, 1, "answered 404")]:
+        with HttpTarget(lambda _, status=status: response(status)) as target:
+            await site.api.delete("/channels/ops")
+            await add(site, f"channels: {{ops: {{kind: webhook, url: '{target.url()}'}}}}")
+            done = await asyncio.to_thread(
+                subprocess.run, command, env=os.environ | env, cwd=tmp_path, capture_output=True, text=True
+            )
+        assert words in done.stdout + done.stderr
+        assert done.returncode == exit_status
