@@ -122,7 +122,7 @@ def _add_dashboard(
     fleet = FleetApi(s.status, s.alerts, s.router, s.fleet, s.dead_letters, s.preflights)
     status = StatusApi(s.live_config, cache, s.alerts, s.clock, s.availability, s.holds)
     sets = SetsApi(s.sets)
-    editing = EditingApi(s.sets, s.live_config, checks)
+    editing = EditingApi(s.sets, s.live_config, checks, s.settings.public_url)
     holds = HoldsApi(s.holds, s.live_config, s.clock)
     jobs = JobsApi(s.jobs, s.settings.public_url)
     incidents = IncidentsApi(s.live_config, s.alerts, s.history, s.clock)

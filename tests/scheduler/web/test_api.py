@@ -198,6 +198,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
         "/api/monitors": {"yaml": json.dumps({"channels": {"third": hook}})},
         "/api/monitors/{id}/yaml": {"yaml": json.dumps({"monitors": own["monitors"]}), "version": 1},
         "/api/channels/{id}/yaml": {"yaml": json.dumps({"channels": own["channels"]}), "version": 1},
+        "/api/channels/{id}/test": None,
         "/api/monitors/{id}/pause": None,
         "/api/monitors/{id}/resume": None,
     }
@@ -221,7 +222,7 @@ async def test_the_openapi_document_is_valid_and_every_answer_fits_it(site):
                 continue
             kind, body = path.split("/")[2], None if method == "get" else bodies.get(path, {"all": True})
             kind = "edit" if path.endswith("/edit") else kind
-            id = "own" if path.endswith(("/yaml", "/pause", "/resume")) else ids.get(kind)
+            id = "own" if path.endswith(("/yaml", "/pause", "/resume", "/test")) else ids.get(kind)
             url = path.removeprefix("/api").format(id="job" if "heartbeat" in path else id)
             query = (
                 {"from": 0, "to": 2**42} if any(p["name"] == "from" for p in operation["parameters"]) else {}
@@ -251,6 +252,7 @@ async def test_a_slow_report_tells_its_progress_apart_from_its_lines(site, monke
         month=None,
         timezone="UTC",
         by="monitor",
+        monitor=None,
         tag=None,
         no_checks=False,
         as_csv=True,

@@ -116,6 +116,8 @@ LET_IN = {
     "GET /api/channels/{id}/yaml": ADMIN,
     "PUT /api/channels/{id}/yaml": ADMIN,
     "DELETE /api/channels/{id}": ADMIN,
+    "POST /api/channels/{id}/test": OPERATOR,
+    "POST /test/channel/{id}": OPERATOR,
     "GET /silences": VIEWER,
     "POST /silences": OPERATOR,
     "POST /silences/{id}/end": OPERATOR,
