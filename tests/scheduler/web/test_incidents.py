@@ -31,13 +31,13 @@ async def test_a_link_leads_through_the_login_to_one_tap_that_acknowledges(site,
     path = await outage(site)
     await page.set_viewport_size({"width": 360, "height": 640})
     await page.goto(site.url + path)
-    await page.fill("[name=token]", await site.token("ana", "operator"))
+    await page.fill("[name=token]", await site.token("duty", "operator"))
     await page.keyboard.press("Enter")
     button = page.get_by_role("button", name="Acknowledge")
     await expect(button).to_be_in_viewport(ratio=1)
     assert (await site.api.get(path)).json()["acknowledgedBy"] is None
     await button.click()
-    await expect(page.locator("#answer")).to_contain_text("Acknowledged by ana")
+    await expect(page.locator("#answer")).to_contain_text("Acknowledged by duty")
     await page.get_by_label("Add a note").fill(HOSTILE + "x" * 200)
     await page.get_by_role("button", name="Add note").click()
     await expect(page.locator("#timeline")).to_contain_text(MARKUP)
@@ -49,7 +49,7 @@ async def test_a_link_leads_through_the_login_to_one_tap_that_acknowledges(site,
     await expect(page.locator("#present")).to_contain_text("Retracted")
     async with page.expect_download() as download:
         await page.get_by_text("Export as Markdown").click()
-    assert "Retracted by ana" in (await (await download.value).path()).read_text()
+    assert "Retracted by duty" in (await (await download.value).path()).read_text()
 
 
 async def test_each_action_is_done_and_audited_once(site):
