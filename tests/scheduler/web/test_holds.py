@@ -148,7 +148,7 @@ async def test_declare_and_cancel_maintenance_on_a_phone(site, page):
     for choice in ("Maintenance", "A tag"):
         await page.get_by_role("radio", name=choice).check()
     await page.get_by_label("Tag", exact=True).fill("finance")
-    await page.get_by_label("Reason").fill(MARKUP)
+    await page.get_by_label("Reason", exact=True).fill(MARKUP)
     for start, answer in [("tomorrow", "needs a time of day"), ("tomorrow 9am", "Maintenance declared")]:
         await page.get_by_label("From").fill(start)
         await page.get_by_role("button", name="Declare maintenance").click()
