@@ -1,8 +1,8 @@
 """Background work whose death stops the process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from common.errors import Unavailable
@@ -38,3 +38,15 @@ async def answer_within(seconds: float, who: str = "the database") -> AsyncItera
             yield
     except TimeoutError:
         raise Unavailable(f"{who} did not answer within {seconds} s") from None
+
+
+async def retry_until(deadline: float, attempt: Callable[[], Awaitable[object]]) -> bool:
+    """Repeat an attempt while it raises Unavailable. False if the loop's time reaches `deadline` first."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            while True:
+                with suppress(Unavailable):
+                    await attempt()
+                    return True
+                await asyncio.sleep(0.25)
+    return False

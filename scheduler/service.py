@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 
 from common.clock import Clock
-from common.errors import Unavailable
-from common.tasks import running
+from common.tasks import retry_until, running
 from common.transports.base import Transport
 from scheduler.alerts.mirror import Keeper
 from scheduler.alerts.service import Alerts
@@ -174,13 +173,7 @@ class Scheduler:
             group.create_task(self.jobs.close(deadline))
 
     async def _save_ledger(self, deadline: float) -> None:
-        try:
-            async with asyncio.timeout_at(deadline):
-                while True:
-                    with suppress(Unavailable):
-                        return await self.ledger.save()
-                    await asyncio.sleep(0.25)
-        except TimeoutError:
+        if not await retry_until(deadline, self.ledger.save):
             log.error(
                 "stopping without saving the ledger of planned checks, so the accounts since the last save "
                 "are lost: checks that ran may be counted as missed"

@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 
 from common.clock import DAY, HOUR, SECOND, Clock, floor
 from common.errors import Unavailable
+from common.tasks import retry_until
 from scheduler.config.intervals import Intervals
 from scheduler.config.model import Config
 from scheduler.history.availability.backfill import Backfill, PastRounds
@@ -95,13 +96,7 @@ class Availability:
 
     async def close(self, deadline: float) -> None:
         """Save what is only in memory, trying until `deadline` if the database fails."""
-        try:
-            async with asyncio.timeout_at(deadline):
-                while True:
-                    with suppress(Unavailable):
-                        return await self.recorder.save()
-                    await asyncio.sleep(0.25)
-        except TimeoutError:
+        if not await retry_until(deadline, self.recorder.save):
             log.warning("stopping without saving observed time, so coverage will be lower than it was")
 
     def monitors(self, start: int, end: int) -> dict[str, Term]:

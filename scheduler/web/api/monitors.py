@@ -37,7 +37,6 @@ SPANS: dict[Span, int] = {
     "30d": 30 * DAY,
     "90d": 90 * DAY,
 }
-Time = Annotated[int, Meta(ge=0, le=2**47)]
 AVAILABILITY_SECONDS = 1
 
 

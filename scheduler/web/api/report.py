@@ -15,7 +15,7 @@ from scheduler.history.availability.service import Availability
 from scheduler.history.base import History, ReportLine, ReportPage, Stats, Uptime
 from scheduler.history.report_table import month_named, month_range
 from scheduler.history.sql.availability import Term
-from scheduler.web.api.monitors import Time
+from scheduler.web.api.endpoint import Milliseconds
 
 By = Literal["monitor", "tag"]
 Name = Annotated[str, Meta(max_length=500)]
@@ -25,8 +25,8 @@ MONITORS_A_PAGE = 5000
 
 
 class ReportQuery(Struct, rename="camel"):
-    start: Time | None = field(name="from", default=None)
-    end: Time | None = field(name="to", default=None)
+    start: Milliseconds | None = field(name="from", default=None)
+    end: Milliseconds | None = field(name="to", default=None)
     month: Name = ""
     timezone: Name = "UTC"
     by: By = "monitor"

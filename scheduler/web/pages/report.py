@@ -5,12 +5,11 @@ import io
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Annotated
 from zoneinfo import available_timezones
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from common.clock import SECOND, Clock
 from common.model.results import Json
@@ -18,7 +17,7 @@ from common.zones import parse_zone
 from scheduler.history.report_table import flatten, month_named, month_range, write_csv
 from scheduler.live_config import LiveConfig
 from scheduler.web.api.endpoint import read_query
-from scheduler.web.api.paging import page_of
+from scheduler.web.api.paging import PageNumber, page_of
 from scheduler.web.api.report import By, Name, ReportApi, ReportQuery
 from scheduler.web.auth.roles import route
 from scheduler.web.pages.rendering import Renderer
@@ -32,7 +31,7 @@ class MonthQuery(Struct):
     by: By = "monitor"
     tag: Name = ""
     monitor: Name = ""
-    page: Annotated[int, Meta(ge=1)] = 1
+    page: PageNumber = 1
 
 
 @dataclass
