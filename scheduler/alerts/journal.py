@@ -7,7 +7,7 @@ longer collected. The first write that succeeds then replaces the tables with wh
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -150,31 +150,6 @@ class Journal:
     def repaired(self) -> bool:
         """Whether the database has been repaired since it was opened, and so may have lost rows."""
         return self._db.repairs > 0
-
-    async def incidents(
-        self,
-        open_now: Iterable[Incident],
-        monitor_ids: Collection[str] | None,
-        open_only: bool,
-        limit: int,
-        before: int | None,
-    ) -> list[Incident]:
-        """List incidents, saved or not. `open_now` stands in for a table that cannot be read."""
-        limit, unsaved = max(0, min(limit, MAX_INCIDENTS)), dict(self._incidents)
-        most = limit + len(unsaved) if open_only else limit
-        try:
-            found = await self._repository.incidents(monitor_ids, open_only, most, before)
-        except Unavailable:
-            found = {incident.id: incident for incident in open_now}
-        wanted = None if monitor_ids is None else set(monitor_ids)
-        matching = [
-            incident
-            for incident in (found | unsaved).values()
-            if (wanted is None or incident.monitor_id in wanted)
-            and (before is None or incident.started_at < before)
-            and not (open_only and incident.ended_at is not None)
-        ]
-        return sorted(matching, key=lambda incident: (-incident.started_at, incident.id))[:limit]
 
     def _has_changes(self) -> bool:
         return bool(self.changes.statements or self._incidents or self._entries or self.changes.discarding)

@@ -14,7 +14,7 @@ from scheduler.alerts.evaluate.hold_index import HoldIndex
 from scheduler.alerts.evaluate.tracker import Tracker
 from scheduler.alerts.evaluate.view import AlertView, view
 from scheduler.alerts.evaluation import Evaluation
-from scheduler.alerts.incidents import IncidentLog
+from scheduler.alerts.incidents import IncidentLog, IncidentPage
 from scheduler.alerts.journal import Journal
 from scheduler.alerts.mirror import Keeper
 from scheduler.alerts.model import ChannelHealth
@@ -29,6 +29,7 @@ from scheduler.gate import LeaderGate, always_open
 from scheduler.history.availability.service import Availability
 from scheduler.state.alert_types import Incident
 from scheduler.state.base import Database
+from scheduler.state.timeline import IncidentFilter
 
 log = logging.getLogger(__name__)
 
@@ -232,18 +233,16 @@ class Alerts:
     def suspected_regions(self) -> set[str]:
         return set(self._evaluation.tracker.outliers.suspected())
 
+    async def incident_page(self, wanted: IncidentFilter, limit: int, offset: int = 0) -> IncidentPage:
+        """List incidents, newest first. Those that maintenance excuses are marked as retracted."""
+        page = await self.incident_log.page(wanted, limit, offset)
+        marked = [replace(each, retracted=True) if self.is_excused(each) else each for each in page.incidents]
+        return page._replace(incidents=marked)
+
     async def incidents(
-        self,
-        *,
-        monitor_ids: Collection[str] | None = None,
-        open_only: bool = False,
-        limit: int = 100,
-        before: int | None = None,
+        self, *, monitor_id: str | None = None, open_only: bool = False, limit: int = 100
     ) -> list[Incident]:
-        """List incidents, newest first. `before` is compared with `started_at`."""
-        open_now = self._evaluation.tracker.open_incidents()
-        found = await self._journal.incidents(open_now, monitor_ids, open_only, limit, before)
-        return [replace(each, retracted=True) if self.is_excused(each) else each for each in found]
+        return (await self.incident_page(IncidentFilter(monitor_id, open_only), limit)).incidents
 
     def is_excused(self, incident: Incident) -> bool:
         """Whether it lies wholly inside maintenance, and so counts as retracted while the window stands."""

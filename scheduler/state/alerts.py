@@ -1,14 +1,14 @@
 """The alert tables and their queries, in SQL that both SQLite and PostgreSQL accept."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from common.model.results import Verdict
 from scheduler.state.alert_types import Event, Incident, Notice, Record, Retry
-from scheduler.state.base import MAX_VALUES, Connection, Database, execute_all, placeholders
+from scheduler.state.base import Connection, Database, execute_all, placeholders
 from scheduler.state.faults import decoded
 from scheduler.state.timeline import TimelineEntry, add_entries
 
@@ -192,26 +192,6 @@ class AlertRepository:
             )
 
         return await self._db.read(work)
-
-    async def incidents(
-        self, monitor_ids: Collection[str] | None, open_only: bool, limit: int, before: int | None
-    ) -> dict[str, Incident]:
-        """Read the newest `limit` incidents that match, by id. There may be others among them."""
-        ids = list(monitor_ids or ())
-        found: dict[str, Incident] = {}
-        chunks = [ids[start : start + MAX_VALUES] for start in range(0, len(ids), MAX_VALUES)]
-        for chunk in [[]] if monitor_ids is None else chunks:
-            where = "started_at < ?" + " AND ended_at IS NULL" * open_only
-            if chunk:
-                where += f" AND monitor_id IN ({placeholders(chunk)})"
-            # Sorting indexed columns first keeps the incidents themselves out of the sort.
-            newest = f"SELECT monitor_id, started_at FROM incidents WHERE {where} ORDER BY 2 DESC LIMIT ?"
-            sql = f"SELECT id, incident FROM incidents WHERE (monitor_id, started_at) IN ({newest})"
-            found |= await self._read_incidents(sql, [2**62 if before is None else before, *chunk, limit])
-        return found
-
-    async def _read_incidents(self, sql: str, values: Sequence[object]) -> dict[str, Incident]:
-        return await self._db.read(lambda db: _decode(db.execute(sql, values), Incident))
 
 
 def _table_of(sql: str) -> str:

@@ -177,9 +177,8 @@ class IncidentsApi:
         )
 
     async def _page(self, query: IncidentQuery, page: int) -> IncidentPage:
-        listed = await self.alerts.incident_log.page(query.filter(), query.limit, (page - 1) * query.limit)
-        shown = (replace(i, retracted=True) if self.alerts.is_excused(i) else i for i in listed.incidents)
-        return listed._replace(incidents=[*map(self._named, shown)])
+        listed = await self.alerts.incident_page(query.filter(), query.limit, (page - 1) * query.limit)
+        return listed._replace(incidents=[*map(self._named, listed.incidents)])
 
     async def _find(self, id: str) -> Incident:
         return self._named(found(await self.alerts.incident_log.get(id), "incident"))

@@ -92,7 +92,7 @@ class MonitorPages:
             history=history,
             history_problem=history_problem or problem,
             suspected=api.alerts.suspected_regions(),
-            incidents=await api.alerts.incidents(monitor_ids=[id], limit=MONITOR_INCIDENTS),
+            incidents=await api.alerts.incidents(monitor_id=id, limit=MONITOR_INCIDENTS),
             incident_limit=MONITOR_INCIDENTS,
         )
 

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from common.clock import DAY, HOUR, MINUTE
+from scheduler.state.timeline import IncidentFilter
 from tests.support.alerting import monitor, silent, verdicts
 
 
@@ -106,8 +107,9 @@ async def test_incidents_are_filtered_paged_and_pruned(fleet):
         return "".join(incident.monitor_id for incident in await fleet.alerts.incidents(**filters))
 
     assert (await listed(), await listed(limit=1), await listed(open_only=True)) == ("aab", "a", "b")
-    assert (await listed(monitor_ids={"a"}), await listed(monitor_ids=[])) == ("aa", "")
-    assert await listed(before=fleet.cron - MINUTE) == "ab"
+    assert (await listed(monitor_id="a"), await listed(monitor_id="other")) == ("aa", "")
+    earlier = await fleet.alerts.incident_page(IncidentFilter(end=fleet.cron - MINUTE), 100)
+    assert [incident.monitor_id for incident in earlier.incidents] == ["a", "b"]
     await fleet.wait(401 * DAY, step=401 * DAY)
     assert await listed() == "b"
 
@@ -143,13 +145,3 @@ async def test_paging_goes_on_after_the_clock_is_set_back(fleet, restart):
     await fleet.wait(0)
     await fleet.rounds("xxx", "...")
     assert fleet.heard() == ["api down", "api recovered"] * 2
-
-
-async def test_incidents_are_listed_for_more_monitors_than_a_query_takes_parameters(fleet):
-    await fleet.start(monitor("a"), monitor("b"), monitor("c"))
-    for key in "abc":
-        await fleet.rounds("xxx", key=key)
-    ids = ["a", *map(str, range(300_000)), "b"]
-    assert [i.monitor_id for i in await fleet.alerts.incidents(monitor_ids=ids)] == ["b", "a"]
-    assert [i.monitor_id for i in await fleet.alerts.incidents(monitor_ids=ids, limit=1)] == ["b"]
-    assert await fleet.alerts.incidents(monitor_ids=[]) == []

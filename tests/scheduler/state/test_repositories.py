@@ -18,6 +18,7 @@ from scheduler.state.parked_rows import Chunk, ParkedRowRepository
 from scheduler.state.progress import BatchProgress, Roster, Summary, Sums
 from scheduler.state.retention import RetentionRepository
 from scheduler.state.routes import RouteRepository
+from scheduler.state.timeline import IncidentFilter, TimelineRepository
 from tests.support.stored_rows import NOW, row
 
 ODD = "a\0%s?'é"
@@ -58,19 +59,19 @@ async def test_alert_state(db):
     changes.delete_incidents(NOW + 10)
     await repository.write(changes.statements, [])
     assert await repository.load(0) == ({}, {}, [incident(1)], {}, [])
-    assert list(await repository.incidents(None, False, 9, None)) == ["i1"]
+    assert await TimelineRepository(db).newest(IncidentFilter(), 9, 0) == [incident(1)]
 
 
 async def test_incidents(db):
     repository = AlertRepository(db)
     await repository.write([], [incident(1, "a"), incident(2, "b"), incident(3, "a", ended=NOW + 9)])
-    for question, ids in [
-        ((None, False, 2, None), {"i2", "i3"}),
-        ((None, True, 9, NOW + 2), {"i1"}),
-        (([*map(str, range(12_000)), "a"], False, 9, None), {"i1", "i3"}),
-        (([], False, 9, None), set()),
+    for wanted, limit, ids in [
+        (IncidentFilter(), 2, ["i3", "i2"]),
+        (IncidentFilter(open_only=True, end=NOW + 2), 9, ["i1"]),
+        (IncidentFilter("a"), 9, ["i3", "i1"]),
+        (IncidentFilter("other"), 9, []),
     ]:
-        assert set(await repository.incidents(*question)) == ids
+        assert [found.id for found in await TimelineRepository(db).newest(wanted, limit, 0)] == ids
 
 
 async def test_the_ledger_and_the_retention_clock(db):

@@ -24,7 +24,7 @@ async def test_a_child_that_fails_just_before_its_parent_is_held_throughout(flee
     await family(fleet, "xxx", "...")
     await family(fleet, "...", "...")
     assert fleet.heard() == ["db down", "db recovered"]
-    assert len(await fleet.alerts.incidents(monitor_ids=["api"])) == 1
+    assert len(await fleet.alerts.incidents(monitor_id="api")) == 1
 
 
 async def test_a_child_still_down_after_its_parent_recovers_pages(fleet):
