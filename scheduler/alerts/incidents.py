@@ -14,7 +14,7 @@ from common.clock import SECOND, Clock
 from common.errors import BadInput, Unavailable
 from scheduler.alerts.evaluate.tracker import Tracker
 from scheduler.alerts.incident_reader import IncidentReader, in_time
-from scheduler.alerts.journal import MAX_INCIDENTS, Journal
+from scheduler.alerts.journal import Journal
 from scheduler.alerts.model import stable_id
 from scheduler.alerts.updates import DELETED, Remembered, UpdateStatus, settled, standing, update_id
 from scheduler.state.alert_types import Incident
@@ -27,6 +27,8 @@ from scheduler.state.timeline import (
     with_entries,
 )
 
+MAX_INCIDENTS = 10_000
+"""The most stored incidents that are read to be merged with unsaved ones."""
 MAX_BY_PEOPLE = 200
 """The most entries of one kind that people may add to an incident."""
 DOUBLE_TAP = 10 * SECOND

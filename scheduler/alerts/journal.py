@@ -22,7 +22,6 @@ from scheduler.state.timeline import TimelineEntry
 log = logging.getLogger(__name__)
 
 INCIDENT_RETENTION = 400 * DAY
-MAX_INCIDENTS = 10_000
 MAX_UNSAVED = 200_000
 """The most changes, incidents and timeline entries, each, that wait in memory for the disk."""
 MAX_SENT = 20_000

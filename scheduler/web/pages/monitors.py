@@ -9,6 +9,7 @@ from aiohttp import web
 
 from common.clock import DAY
 from common.errors import Unavailable
+from common.tasks import answer_within
 from scheduler.fleet.health import Health
 from scheduler.history.availability.figures import Timeline
 from scheduler.history.base import Window
@@ -113,9 +114,7 @@ async def _from_history(
 async def _within(seconds: float, answer: Awaitable[T]) -> tuple[T | None, str]:
     """Return what a store gives, or why it gave nothing, so that the page can still show the state."""
     try:
-        async with asyncio.timeout(seconds):
+        async with answer_within(seconds, "the store"):
             return await answer, ""
     except Unavailable as error:
         return None, str(error)
-    except TimeoutError:
-        return None, f"the store did not answer within {seconds} s"
