@@ -40,7 +40,9 @@ def convert(fields: Mapping[str, object], kind: type[T], what: str) -> T:
     try:
         return msgspec.convert(fields, kind, strict=False)
     except ValueError as error:
-        raise BadInput(f"invalid {what}: {error}") from None
+        is_time = str(error).endswith(("got `str` - at `$.from`", "got `str` - at `$.to`"))
+        hint = "; give a time in epoch milliseconds" if is_time else ""
+        raise BadInput(f"invalid {what}: {error}{hint}") from None
 
 
 def found(value: T | None, what: str) -> T:

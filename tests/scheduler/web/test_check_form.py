@@ -236,3 +236,8 @@ async def test_a_result_tells_what_did_not_run_what_only_warns_and_what_latency_
     assert "<b>306 ms</b><small>+ 201 ms transfer" in warned.replace("\xa0", " ")
     assert "Warning" in warned
     assert "failed" not in warned.lower()
+
+
+@pytest.mark.parametrize("path", ["/incidents?from=2031-05-04", "/report?to=yesterday"])
+async def test_a_time_in_another_form_is_refused_with_the_form_that_is_taken(site, path):
+    assert "epoch milliseconds" in (await site.api.get(path)).json()["error"]
