@@ -15,18 +15,16 @@ from scheduler.config.gatus.reading import (
     Data,
     Untranslatable,
     calendar,
-    given,
     leave_out,
     merged,
     require_valid,
     text,
-    variables_in,
 )
 from scheduler.config.gatus.suites import convert_suite
-from scheduler.config.schema.export import to_yaml
+from scheduler.config.schema.export import given, to_yaml
 from scheduler.config.schema.monitors import MonitorReader
 from scheduler.config.sources.files import Sources, monitor_files
-from scheduler.config.yaml.section import Section
+from scheduler.config.yaml.section import Section, variables_in
 from scheduler.config.yaml.tree import Map, Parser
 
 _HEADER = """\

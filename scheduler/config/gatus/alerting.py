@@ -14,19 +14,18 @@ from scheduler.config.gatus.reading import (
     Data,
     Untranslatable,
     flag,
-    given,
     is_set,
     merged,
     require_valid,
     setting,
     text,
-    variables_in,
 )
 from scheduler.config.model import MAX_ESCALATIONS
 from scheduler.config.problems import printable
+from scheduler.config.schema.export import given
 from scheduler.config.schema.structs import read_channel
 from scheduler.config.yaml import values
-from scheduler.config.yaml.section import Section
+from scheduler.config.yaml.section import Section, variables_in
 
 _count = values.whole(0, 1000)
 

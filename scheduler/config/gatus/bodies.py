@@ -7,7 +7,8 @@ from common.expressions.matching import as_number, compile_pattern
 from scheduler.config.gatus import language
 from scheduler.config.gatus.language import COMPARATORS, STAR, Condition, argument, is_unknown
 from scheduler.config.gatus.notes import Level
-from scheduler.config.gatus.reading import Data, Untranslatable, variables_in
+from scheduler.config.gatus.reading import Data, Untranslatable
+from scheduler.config.yaml.section import variables_in
 
 Say = Callable[[Level, str], None]
 """Takes a note on the condition that is being converted."""

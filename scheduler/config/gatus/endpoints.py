@@ -8,11 +8,11 @@ from common.model.spec import MAX_TIMEOUT
 from common.model.spec.kinds.heartbeat import MAX_EVERY, MIN_EVERY, TOKEN
 from scheduler.config.gatus.conditions import Checks
 from scheduler.config.gatus.notes import Level, note
-from scheduler.config.gatus.reading import Data, Untranslatable, given, pairs, setting, text, variables_in
+from scheduler.config.gatus.reading import Data, Untranslatable, pairs, setting, text
 from scheduler.config.gatus.requests import convert_request
-from scheduler.config.schema.export import exact_duration
+from scheduler.config.schema.export import exact_duration, given
 from scheduler.config.yaml import values
-from scheduler.config.yaml.section import Section
+from scheduler.config.yaml.section import Section, variables_in
 
 DEFAULT_TIMEOUT = 10 * SECOND
 any_duration = values.duration(0, 10_000 * DAY)

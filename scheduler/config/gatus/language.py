@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from common.expressions.matching import compile_pattern
 from common.model.spec.templates import PLACEHOLDER
-from scheduler.config.gatus.reading import Untranslatable, variables_in
-from scheduler.config.yaml.section import VARIABLE
+from scheduler.config.gatus.reading import Untranslatable
+from scheduler.config.yaml.section import VARIABLE, variables_in
 
 COMPARATORS = {"==": "eq", "!=": "not_eq", "<=": "lte", ">=": "gte", ">": "gt", "<": "lt"}
 """In the order in which Gatus looks for them."""

@@ -4,17 +4,9 @@ import json
 from urllib.parse import quote
 
 from scheduler.config.gatus.notes import Level, note
-from scheduler.config.gatus.reading import (
-    Data,
-    Untranslatable,
-    flag,
-    given,
-    is_set,
-    text,
-    texts,
-    variables_in,
-)
-from scheduler.config.yaml.section import Section
+from scheduler.config.gatus.reading import Data, Untranslatable, flag, is_set, text, texts
+from scheduler.config.schema.export import given
+from scheduler.config.yaml.section import Section, variables_in
 
 NOT_SETTINGS = ("default-alert", "overrides", "group")
 

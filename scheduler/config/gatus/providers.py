@@ -7,15 +7,9 @@ from urllib.parse import quote
 from scheduler.config.gatus import events
 from scheduler.config.gatus.notes import Level, note
 from scheduler.config.gatus.provider_settings import Provider, apprise_accepts, bearer, post
-from scheduler.config.gatus.reading import (
-    Data,
-    Untranslatable,
-    flag,
-    given,
-    pairs,
-    text,
-    variables_in,
-)
+from scheduler.config.gatus.reading import Data, Untranslatable, flag, pairs, text
+from scheduler.config.schema.export import given
+from scheduler.config.yaml.section import variables_in
 
 _CUSTOM = {
     "ALERT_DESCRIPTION": "description",

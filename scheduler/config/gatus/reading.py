@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from scheduler.config.gatus.notes import Level, note
 from scheduler.config.schema.calendars import read_calendar
 from scheduler.config.yaml import values
-from scheduler.config.yaml.section import VARIABLE, Context, Place, Section
+from scheduler.config.yaml.section import VARIABLE, Context, Place, Section, variables_in
 from scheduler.config.yaml.tree import Map, Seq, from_data
 
 T = TypeVar("T")
@@ -27,10 +27,6 @@ def variables(written: str) -> str:
     return _DOLLAR.sub(
         lambda match: f"${{{match[2]}}}" if match[2] else match[0] if match[1] else "$", written
     )
-
-
-def variables_in(text: str) -> list[str]:
-    return [name for escaped, name in VARIABLE.findall(text) if not escaped]
 
 
 def text(section: Section, key: Place) -> str:
@@ -69,11 +65,6 @@ def flag(section: Section, key: str, default: bool = False) -> bool:
         )
         return default
     return value
-
-
-def given(data: Data) -> Data:
-    """The mapping without what is unset. False and zero stay."""
-    return {key: value for key, value in data.items() if value not in (None, "", [], {})}
 
 
 def is_set(section: Section, key: str) -> bool:

@@ -5,19 +5,9 @@ import re
 from collections.abc import Callable
 
 from scheduler.config.gatus.notes import Level, note
-from scheduler.config.gatus.reading import (
-    Data,
-    Untranslatable,
-    flag,
-    given,
-    is_set,
-    leave_out,
-    pairs,
-    text,
-    texts,
-    variables_in,
-)
-from scheduler.config.yaml.section import Section
+from scheduler.config.gatus.reading import Data, Untranslatable, flag, is_set, leave_out, pairs, text, texts
+from scheduler.config.schema.export import given
+from scheduler.config.yaml.section import Section, variables_in
 
 _OVER_TCP = ("tcp", "tls", "starttls", "grpc", "grpcs", "ssh")
 _NO_WAY_IN = {

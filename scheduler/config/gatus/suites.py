@@ -18,18 +18,10 @@ from scheduler.config.gatus.endpoints import (
 )
 from scheduler.config.gatus.language import parse_operand
 from scheduler.config.gatus.notes import Level, note
-from scheduler.config.gatus.reading import (
-    Data,
-    Untranslatable,
-    flag,
-    given,
-    pairs,
-    setting,
-    text,
-    variables_in,
-)
+from scheduler.config.gatus.reading import Data, Untranslatable, flag, pairs, setting, text
 from scheduler.config.gatus.requests import convert_request
-from scheduler.config.yaml.section import Section
+from scheduler.config.schema.export import given
+from scheduler.config.yaml.section import Section, variables_in
 from scheduler.config.yaml.tree import Map
 
 _REFERENCE = re.compile(r"(?:(len|has)\()?\[CONTEXT\]\.([\w.-]+)(?(1)\))", re.ASCII)

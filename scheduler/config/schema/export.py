@@ -174,7 +174,8 @@ class _Placeholders:
         return written
 
 
-def _given(keys: dict[str, Any]) -> dict[str, Any]:
+def given(keys: dict[str, Any]) -> dict[str, Any]:
+    """The mapping without what is unset. False and zero stay."""
     return {key: value for key, value in keys.items() if value not in (None, "", [], {})}
 
 
@@ -186,7 +187,7 @@ def _spec_keys(spec: Spec, regions: Sequence[str], placeholders: _Placeholders) 
     usual, file_key, notice = keys_of(Spec), spec.request.file_key, spec.certificate_warning
     is_field, is_checked = file_key in keys_of(type(spec.request)), type(spec.request) is not HeartbeatRequest
     request = placeholders.struct(spec.request, () if is_field else (file_key,))
-    return _given(
+    return given(
         {
             "kind": spec.kind,
             "frequency": exact_duration(spec.interval) if is_checked else None,
@@ -226,7 +227,7 @@ def export_monitor(monitor: SetMonitor) -> Exported:
         "active": None if monitor.active else False,
         **_spec_keys(monitor.spec, monitor.regions, placeholders),
         "notify": texts(monitor.notify),
-        "alert": _given(rule),
+        "alert": given(rule),
         "dependsOn": texts(monitor.depends_on),
         "hours": text(monitor.hours or ""),
         "maintenance": texts([name for name in monitor.calendars if name != monitor.hours]),
@@ -235,7 +236,7 @@ def export_monitor(monitor: SetMonitor) -> Exported:
         "public": monitor.public or None,
         "group": text(monitor.group),
     }
-    return Exported(_given(keys), placeholders.secrets)
+    return Exported(given(keys), placeholders.secrets)
 
 
 def export_channel(channel: Channel) -> Exported:
@@ -262,7 +263,7 @@ def export_check(
     keys = _spec_keys(spec, regions, placeholders)
     if check_id and spec.id == ADHOC_ID:
         # One attempt suits a check, but a monitor that kept to it would page for each lost packet.
-        keys = _given(keys | {"retry": spec.attempts if spec.attempts > 1 else None})
+        keys = given(keys | {"retry": spec.attempts if spec.attempts > 1 else None})
     return Exported(keys, placeholders.secrets)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from common.errors import BadInput
 from common.model.redaction import CREDENTIALS, QUERY_SECRET
-from scheduler.config.yaml.section import VARIABLE, Place, Section
+from scheduler.config.yaml.section import Place, Section, variables_in
 
 KeyPath = tuple[Place, ...]
 
@@ -46,7 +46,7 @@ class KeptSecrets:
         for count, (section, path, text) in enumerate(_texts(top, ())):
             if count > MAX_VALUES:
                 raise BadInput(f"with aliases written out, this has more than {MAX_VALUES:,} values")
-            for name in (name for escaped, name in VARIABLE.findall(text) if not escaped):
+            for name in variables_in(text):
                 if problem := self._misplaced(name, path, text):
                     section.problem(path[-1], problem)
                 else:

@@ -96,7 +96,7 @@ class Section:
             return False
         if isinstance(node, Seq):
             return any(map(self._is_unknown, node))
-        return isinstance(node, str) and not unset.isdisjoint(_variables(node))
+        return isinstance(node, str) and not unset.isdisjoint(variables_in(node))
 
     def warn(self, key: Place | None, message: str) -> None:
         if key is None or not self._is_unknown(self.raw(key)):
@@ -204,7 +204,7 @@ class Section:
             return text
         if _ODD_VARIABLE.search(text):
             self.warn(key, "only the exact form ${NAME} expands, so this is used as written")
-        names = _variables(text)
+        names = variables_in(text)
         if unset := [name for name in dict.fromkeys(names) if name not in env]:
             env = {name: env.get(name, "") for name in names} | self._stand_ins(key, text, privacy, unset)
         if sum(len(env[name]) for name in names) > _MAX_EXPANDED:
@@ -231,7 +231,7 @@ class Section:
         raise _UnsetVariable
 
 
-def _variables(text: str) -> list[str]:
+def variables_in(text: str) -> list[str]:
     return [name for escaped, name in VARIABLE.findall(text) if not escaped]
 
 
