@@ -2,10 +2,9 @@
 
 import asyncio
 from pathlib import Path
-from urllib.parse import quote
 
 from common.errors import BadInput, Unavailable
-from farcheck.client import DEFAULT_URL, Client
+from farcheck.client import DEFAULT_URL, Client, path_segment
 from farcheck.monitors import load_monitors
 from farcheck.options.files import NotifyOptions
 from farcheck.output import print_json, say
@@ -29,7 +28,7 @@ def _ask_scheduler(options: NotifyOptions) -> None:
         client = Client(options)
     except BadInput as error:
         raise BadInput(f"name the FILE that has the channel, or {error}") from None
-    if problem := client.call("POST", f"/channels/{quote(options.channel, safe='')}/test")["problem"]:
+    if problem := client.call("POST", f"/channels/{path_segment(options.channel)}/test")["problem"]:
         raise Unavailable(problem)
 
 

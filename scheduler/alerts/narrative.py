@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from common.clock import format_duration
 from scheduler.state.alert_types import Incident
-from scheduler.state.timeline import EntryKind, TimelineEntry
+from scheduler.state.timeline import ENTRY_KINDS, EntryKind, TimelineEntry
 
 _ORDER = get_args(EntryKind)
 _SUMMARIES: dict[EntryKind, str] = {
@@ -37,7 +37,6 @@ _NOTIFICATIONS = {
 }
 _SEQUENCE = {name: place for place, name in enumerate(_NOTIFICATIONS)}
 """The order of notifications that went in one message."""
-_OUTCOMES: dict[str, EntryKind] = {"error": "failed", "degraded": "slow"}
 ENDINGS = {
     "recovered": "Recovered",
     "changed": "Continued as another incident",
@@ -96,7 +95,7 @@ def _unrecorded(incident: Incident, entries: list[TimelineEntry]) -> Iterator[Ti
     """Yield the failures and the acknowledgement that the incident has, and its entries lack."""
     recorded = {(entry.kind, subject) for entry in entries for subject in entry.subject.split(", ")}
     for finding in incident.findings:
-        kind = _OUTCOMES.get(finding.outcome)
+        kind = ENTRY_KINDS.get(finding.outcome)
         if kind and (regions := ", ".join(r for r in finding.regions if (kind, r) not in recorded)):
             yield TimelineEntry(incident.id, "", kind, incident.started_at, regions, text=finding.message)
     if incident.acknowledged_by and incident.acknowledged_at and ("acknowledged", "") not in recorded:

@@ -33,6 +33,8 @@ EntryKind = Literal[
     "restored",
 ]
 """In the order in which entries of one millisecond are listed. Only an `update` may be shown in public."""
+ENTRY_KINDS: dict[str, EntryKind] = {"error": "failed", "degraded": "slow"}
+"""For each outcome that puts a region on the timeline."""
 
 _decode_incident = msgspec.json.Decoder(Incident).decode
 _OUTLINES = "SELECT started_at, ended_at, monitor_id, id FROM incidents WHERE retracted = 0"

@@ -127,7 +127,7 @@ def _add_dashboard(
     jobs = JobsApi(s.jobs, s.settings.public_url)
     incidents = IncidentsApi(s.live_config, s.alerts, s.history, s.clock)
     add_api(
-        app.router, monitors, incidents, checks, fleet, status, access, sets, jobs, holds, report, editing
+        app.router, monitors, jobs, incidents, report, checks, fleet, sets, editing, holds, access, status
     )
     app.add_routes(ReportPages(report, s.live_config, renderer, s.clock).routes())
     app.add_routes(HoldPages(holds, renderer).routes())

@@ -10,7 +10,7 @@ from common.model.results import Verdict
 from scheduler.alerts.evaluate.monitor_state import Inputs, MonitorState, Transition
 from scheduler.alerts.evaluate.readings import MAX_MESSAGE, Reading, Readings, as_findings
 from scheduler.state.alert_types import Finding, Incident
-from scheduler.state.timeline import EntryKind, TimelineEntry
+from scheduler.state.timeline import ENTRY_KINDS, EntryKind, TimelineEntry
 
 MAX_CAUSES = 20
 """The changes of cause that get an entry each. Later ones share one more."""
@@ -18,7 +18,6 @@ MAX_CAUSES = 20
 GATHER_FOR = 2 * SECOND
 """How long news from some regions waits for the rest, so that an incident is not saved once for each."""
 
-_KINDS: dict[str, EntryKind] = {"error": "failed", "degraded": "slow"}
 _RANKS = {"error": 0, "degraded": 1, "success": 2}
 
 
@@ -54,7 +53,7 @@ def first_failures(incident: Incident, known: Sequence[Finding], readings: Readi
     before = {(finding.outcome, region) for finding in known for region in finding.regions}
     groups: dict[tuple[EntryKind, int, str], list[tuple[int, str]]] = defaultdict(list)
     for finding in incident.findings:
-        kind = _KINDS.get(finding.outcome)
+        kind = ENTRY_KINDS.get(finding.outcome)
         for region in finding.regions:
             if kind and (finding.outcome, region) not in before and (first := readings.first_failure(region)):
                 at, message = first

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from scheduler.state.audit import AuditEntry
 from scheduler.state.tokens import Role, TokenInfo
-from scheduler.web.api.endpoint import Input, found
+from scheduler.web.api.endpoint import ApiEndpoint, Input, found
 from scheduler.web.api.paging import PagedList, PageNumber, read_page
 from scheduler.web.auth.audit import AuditLog
 from scheduler.web.auth.roles import Caller
@@ -37,6 +37,14 @@ class AuditQuery(Struct):
 class AccessApi:
     tokens: Tokens
     audit: AuditLog
+
+    def endpoints(self) -> list[ApiEndpoint]:
+        return [
+            ApiEndpoint("GET", "/api/tokens", "admin", self.list_tokens),
+            ApiEndpoint("POST", "/api/tokens", "admin", self.create_token),
+            ApiEndpoint("DELETE", "/api/tokens/{id}", "admin", self.revoke_token),
+            ApiEndpoint("GET", "/api/audit", "viewer", self.list_audit_log),
+        ]
 
     async def list_tokens(self) -> list[TokenInfo]:
         """The named tokens, without their secrets."""

@@ -20,7 +20,7 @@ from scheduler.config.schema.export import export_check, monitor_yaml, ordinary_
 from scheduler.config.schema.kept import Secrets
 from scheduler.live_config import LiveConfig
 from scheduler.planning.on_demand import OnDemandCheck, OnDemandChecks
-from scheduler.web.api.endpoint import Input, found
+from scheduler.web.api.endpoint import ApiEndpoint, Input, found
 from scheduler.web.api.paging import PagedList, PageNumber, read_page
 from scheduler.web.auth.roles import Caller
 
@@ -78,6 +78,15 @@ class ChecksApi:
     on_demand: OnDemandChecks
     _given: dict[str, _Given] = field(default_factory=dict, repr=False)
     """By check, oldest first."""
+
+    def endpoints(self) -> list[ApiEndpoint]:
+        return [
+            ApiEndpoint("POST", "/api/checks", "operator", self.create_check),
+            ApiEndpoint("GET", "/api/checks", "viewer", self.list_checks),
+            ApiEndpoint("GET", "/api/checks/{id}", "viewer", self.get_check),
+            ApiEndpoint("GET", "/api/checks/{id}/events", "viewer", self.follow_check),
+            ApiEndpoint("DELETE", "/api/checks/{id}", "operator", self.cancel_check),
+        ]
 
     async def create_check(self, body: CheckRequest, caller: Caller) -> OnDemandCheck:
         """Ask regions for one check, now or at the time `at`.

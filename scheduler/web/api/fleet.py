@@ -17,7 +17,7 @@ from scheduler.fleet.letter_listing import Listing
 from scheduler.fleet.routing import Router, switch_transport
 from scheduler.fleet.status import FleetReport, StatusReader
 from scheduler.state.dead_letters import MAX_KEPT
-from scheduler.web.api.endpoint import Input, found
+from scheduler.web.api.endpoint import ApiEndpoint, Input, found
 from scheduler.web.api.paging import PageNumber, read_page
 from scheduler.web.auth.roles import Caller
 
@@ -80,6 +80,19 @@ class FleetApi:
     fleet: Fleet
     dead_letters: DeadLetters
     preflights: preflight.Preflights
+
+    def endpoints(self) -> list[ApiEndpoint]:
+        return [
+            ApiEndpoint("GET", "/api/fleet", "viewer", self.get_fleet),
+            ApiEndpoint("GET", "/api/alerting", "viewer", self.get_alerting),
+            ApiEndpoint("GET", "/api/transport", "viewer", self.get_transport),
+            ApiEndpoint("PUT", "/api/transport", "admin", self.switch_transport),
+            ApiEndpoint("GET", "/api/dead-letters", "viewer", self.list_dead_letters),
+            ApiEndpoint("POST", "/api/dead-letters/replay", "admin", self.replay_dead_letters),
+            ApiEndpoint("POST", "/api/dead-letters/purge", "admin", self.purge_dead_letters),
+            ApiEndpoint("POST", "/api/preflights", "operator", self.start_preflight),
+            ApiEndpoint("GET", "/api/preflights/{id}", "viewer", self.get_preflight),
+        ]
 
     async def get_fleet(self, query: FleetQuery) -> FleetReport:
         """Whether an outage would page, the health conditions, and each region's accounts and checkers."""

@@ -24,7 +24,7 @@ from scheduler.history.base import History, MonitorHistory, Window
 from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
 from scheduler.state.holds import Hold
-from scheduler.web.api.endpoint import found
+from scheduler.web.api.endpoint import ApiEndpoint, found
 from scheduler.web.api.paging import PageNumber, page_of
 from scheduler.web.status_cache import IndexEntry, State, StatusCache, state_of
 
@@ -137,6 +137,14 @@ class MonitorsApi:
     clock: Clock
     holds: Holds
     availability: Availability
+
+    def endpoints(self) -> list[ApiEndpoint]:
+        return [
+            ApiEndpoint("GET", "/api/monitors", "viewer", self.list_monitors),
+            ApiEndpoint("GET", "/api/monitors/{id}", "viewer", self.get_monitor),
+            ApiEndpoint("GET", "/api/monitors/{id}/history", "viewer", self.get_history),
+            ApiEndpoint("GET", "/api/tags", "viewer", self.list_tags),
+        ]
 
     async def list_monitors(self, query: MonitorQuery) -> MonitorPage:
         """Monitors, worst first and then by name.

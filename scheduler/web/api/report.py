@@ -15,7 +15,7 @@ from scheduler.history.availability.service import Availability
 from scheduler.history.base import History, ReportLine, ReportPage, Stats, Uptime
 from scheduler.history.report_table import month_named, month_range
 from scheduler.history.sql.availability import Term
-from scheduler.web.api.endpoint import Milliseconds
+from scheduler.web.api.endpoint import ApiEndpoint, Milliseconds
 
 By = Literal["monitor", "tag"]
 Name = Annotated[str, Meta(max_length=500)]
@@ -87,6 +87,11 @@ class Group(NamedTuple):
 class ReportApi:
     availability: Availability
     history: History
+
+    def endpoints(self) -> list[ApiEndpoint]:
+        return [
+            ApiEndpoint("GET", "/api/report", "viewer", self.get_report),
+        ]
 
     async def get_report(self, query: ReportQuery) -> Report:
         """Availability, coverage, uptime and latency percentiles, by monitor or by tag.

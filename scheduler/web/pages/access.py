@@ -11,8 +11,7 @@ from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.auth.tokens import NAME
 from scheduler.web.errors import describe
-from scheduler.web.pages.login import see_other
-from scheduler.web.pages.rendering import Renderer
+from scheduler.web.pages.rendering import Renderer, see_other
 
 
 @dataclass

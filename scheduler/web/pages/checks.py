@@ -22,8 +22,7 @@ from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.errors import REFUSALS, describe
 from scheduler.web.pages.check_form import CheckForm, kind_labels, typed_for_check
 from scheduler.web.pages.fields import Field, Values, change_rows
-from scheduler.web.pages.login import see_other
-from scheduler.web.pages.rendering import Renderer
+from scheduler.web.pages.rendering import Renderer, see_other
 from scheduler.web.status_cache import StatusCache
 
 SUGGESTIONS = 100

@@ -22,8 +22,7 @@ from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.errors import REFUSALS, describe
 from scheduler.web.pages.fields import Field, place_problems
-from scheduler.web.pages.login import see_other
-from scheduler.web.pages.rendering import Renderer
+from scheduler.web.pages.rendering import Renderer, see_other
 
 FREQUENCIES = ("30s", "1m", "2m", "5m", "10m", "30m", "1h", "6h", "24h")
 SAID_CHANGES = 3

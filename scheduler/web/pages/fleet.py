@@ -14,8 +14,7 @@ from scheduler.web.api.paging import PageNumber, page_of
 from scheduler.web.auth.actions import say
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
-from scheduler.web.pages.login import see_other
-from scheduler.web.pages.rendering import Renderer
+from scheduler.web.pages.rendering import Renderer, see_other
 
 LISTED_LETTERS = 20
 LISTED_CHECKERS = 50

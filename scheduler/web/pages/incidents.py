@@ -27,8 +27,7 @@ from scheduler.web.auth.actions import say
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.errors import describe
-from scheduler.web.pages.login import see_other
-from scheduler.web.pages.rendering import Renderer, is_refresh
+from scheduler.web.pages.rendering import Renderer, is_refresh, see_other
 
 MAX_LINES = 8
 """With more regions than this, the chart shows their overall percentiles."""

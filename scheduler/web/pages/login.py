@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
 from common.clock import SECOND
 from common.errors import Unavailable
@@ -15,14 +15,10 @@ from scheduler.web.auth.roles import route
 from scheduler.web.auth.sessions import LIFETIME, Sessions
 from scheduler.web.auth.tokens import Tokens
 from scheduler.web.errors import describe
-from scheduler.web.pages.rendering import Renderer
+from scheduler.web.pages.rendering import Renderer, see_other
 
 _OWN_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 """To a browser, `//host` is another site, and so is the same with a backslash or a tab in it."""
-
-
-def see_other(location: str) -> web.Response:
-    return web.Response(status=303, headers={hdrs.LOCATION: location})
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import jinja2
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from common.clock import Clock
 from scheduler.fleet.checkers import Fleet
@@ -20,6 +20,10 @@ from scheduler.web.auth.roles import CALLER
 from scheduler.web.pages import drawings, formats
 
 _FOLDER = Path(__file__).parent.parent
+
+
+def see_other(location: str) -> web.Response:
+    return web.Response(status=303, headers={hdrs.LOCATION: location})
 
 
 def is_refresh(request: web.Request) -> bool:

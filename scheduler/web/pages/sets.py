@@ -7,8 +7,7 @@ from scheduler.web.api.endpoint import read_query
 from scheduler.web.api.sets import DASHBOARD, SetsApi, SetView, UndoQuery
 from scheduler.web.auth.actions import say
 from scheduler.web.auth.roles import CALLER, route
-from scheduler.web.pages.login import see_other
-from scheduler.web.pages.rendering import Renderer
+from scheduler.web.pages.rendering import Renderer, see_other
 
 
 class SetPages:

@@ -11,7 +11,7 @@ from common.errors import Unavailable
 from scheduler.web.auth import idempotency
 from scheduler.web.auth.actions import say
 from scheduler.web.auth.roles import route
-from scheduler.web.pages.login import see_other
+from scheduler.web.pages.rendering import see_other
 from tests.support.dashboard import MARKUP, MONITORS, open_site
 
 REPEATED = "sent more than once"
