@@ -16,7 +16,7 @@ build/example-%.yaml: examples/farcheck.yaml
 	sed 's/8080/$*/g' $< > $@
 
 test: lint
-	$(BIN)/pytest --numprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses 5 --dist worksteal
 
 lint: .venv/dev-ready
 	$(BIN)/ruff format --check .
@@ -24,9 +24,9 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Fault timelines over real processes and brokers. They take about an hour; ARGS="-n 3" runs three at once.
+# Fault timelines over real processes and brokers. They take half an hour; ARGS="-n 1" runs one at a time.
 timelines: .venv/dev-ready
-	$(BIN)/pytest -m long -rA $(ARGS)
+	$(BIN)/pytest -m long -rA --numprocesses 7 --dist worksteal $(ARGS)
 
 bench: .venv/dev-ready
 	$(BIN)/python -m benchmarks $(ARGS)

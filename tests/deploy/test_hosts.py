@@ -8,7 +8,6 @@ import tomllib
 
 import pytest
 import yaml
-from koyeb.api.models.create_compose import CreateCompose
 from railway_sdk import create_railway_context
 
 from checker.region import locate
@@ -145,6 +144,8 @@ def keys(value, path=""):
 
 @pytest.mark.parametrize("file", ["koyeb-compose.yaml", "scheduler-compose.yaml"])
 def test_koyeb(file, monkeypatch):
+    from koyeb.api.models.create_compose import CreateCompose  # It takes seconds to import.
+
     written = yaml.safe_load((ROOT / "deploy/koyeb" / file).read_text())
     parsed = CreateCompose.from_dict(written)
     # The SDK checks types, and drops any key that it does not know.

@@ -31,6 +31,12 @@ def simulate(seed, faults=None, invariants=INVARIANTS, kind=World):
     return world
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_the_invariants_hold_under_any_schedule_of_faults(seed):
+    simulate(seed)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(SEEDS // 2, SEEDS))
+def test_the_invariants_hold_under_more_schedules(seed):
     simulate(seed)
