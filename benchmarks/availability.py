@@ -5,6 +5,7 @@ python -m benchmarks.availability [--engine sqlite|postgres] [--monitors N] [--r
 
 import argparse
 import asyncio
+import os
 import random
 import time
 from datetime import UTC, datetime, timedelta
@@ -101,6 +102,7 @@ async def _measure(settings, count, rounds):
     text = monitor_file(count)
     await build_availability(settings, read_monitors(settings.data_dir, text))
     await build_month(settings, count, *month_range(MONTH, parse_zone(ZONE)))
+    os.sync()  # or the disk would still be busy with the store while pages are timed
     async with open_site(settings.data_dir, text, database_url=settings.database_url) as site:
         await site.log_in()
         freeze_heap()  # as a scheduler does once it has started

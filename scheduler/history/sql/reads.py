@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import groupby, product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,7 +24,18 @@ from scheduler.history.base import (
 )
 from scheduler.history.intake import ParsedRows
 from scheduler.history.sql.dialects import dialect
-from scheduler.history.sql.samples import BIN, MEASURES, SAMPLE, STATUS, Array, Counts, summarise, unpack
+from scheduler.history.sql.samples import (
+    BIN,
+    MEASURES,
+    SAMPLE,
+    STATUS,
+    Array,
+    Counts,
+    integers,
+    summarise,
+    unpack,
+    unpack_column,
+)
 from scheduler.state.base import Connection
 
 ROW_COLUMNS = ", ".join(Row.__struct_encode_fields__)
@@ -43,11 +55,11 @@ Block = tuple[str, int, bytes]
 
 
 class _Stored(NamedTuple):
-    """What one monitor has in a window, and a little around it."""
+    """What some monitors have in a window, and a little around it."""
 
-    days: list[tuple[Any, ...]]
-    """Each day's start, then a histogram for each measure."""
-    blocks: list[tuple[int, bytes]]
+    days: list[Any]
+    """Each is a monitor, the day's start, and then a histogram for each measure."""
+    blocks: list[Block]
 
 
 class Rounds(NamedTuple):
@@ -177,52 +189,51 @@ def monitors_after(db: Connection, after: str, limit: int) -> list[str]:
     return sorted(id for (id,) in dialect(db).select(db, "id", hops, {"after": after, "limit": limit}))
 
 
-def _load(db: Connection, monitors: Sequence[str], window: Window, measures: Sequence[str]) -> list[_Stored]:
+def _load(db: Connection, monitors: Sequence[str], window: Window, measures: Sequence[str]) -> _Stored:
     """Load the histograms of the days that lie within one step, and samples for the rest."""
-    stored = {monitor: _Stored([], []) for monitor in monitors}
     within, values = _within(monitors, window.start, window.end)
-    for day in db.execute(
+    days = db.execute(
         f"""SELECT monitor, start, {", ".join(measures)} FROM days WHERE {within} AND start + {DAY} <= :end
         AND (start - :start) % :step + {DAY} <= :step AND status IS NOT NULL ORDER BY 1, 2""",
         values | {"step": window.step},
-    ):
-        stored[day[0]].days.append(day[1:])
+    ).fetchall()
+    loaded = {monitor: tuple(map(itemgetter(1), own)) for monitor, own in groupby(days, itemgetter(0))}
+    alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for monitor in monitors:
+        alike[loaded.get(monitor, ())].append(monitor)
     gaps: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for monitor, (days, _) in stored.items():
-        starts = [floor(window.start, HOUR), *(day[0] + DAY for day in days)]
-        for start, end in zip(starts, [*(day[0] for day in days), window.end], strict=True):
+    for day_starts, some in alike.items():
+        starts = [floor(window.start, HOUR), *(start + DAY for start in day_starts)]
+        for start, end in zip(starts, [*day_starts, window.end], strict=True):
             if start < end:
-                gaps[start, end].append(monitor)
+                gaps[start, end] += some
     blocks = recent_blocks(db, monitors, window.start, window.end)
     for gap, some in gaps.items():
         blocks += hour_blocks(db, some, *gap)
-    for monitor, hour, samples in blocks:
-        stored[monitor].blocks.append((hour, samples))
-    return list(stored.values())
+    return _Stored(days, blocks)
 
 
 def _count(db: Connection, ids: Sequence[str], window: Window, measures: Sequence[str]) -> dict[str, Counts]:
     """Count each measure's codes. Each monitor's step numbers follow those of the one before."""
-    monitors = _load(db, ids, window, measures)
-    firsts = range(0, len(monitors) * len(window.starts), len(window.starts))
-    times, samples = unpack([block for stored in monitors for block in stored.blocks], SAMPLE)
-    times += samples["offset"]
-    sizes = [sum(len(data) for _, data in stored.blocks) // SAMPLE.itemsize for stored in monitors]
-    step = (times - window.start) // window.step + np.repeat(firsts, sizes)
+    days, blocks = _load(db, ids, window, measures)
+    firsts = {monitor: number * len(window.starts) for number, monitor in enumerate(ids)}
+
+    def first_steps(rows: Sequence[Any]) -> Array:
+        return np.fromiter(map(firsts.__getitem__, map(itemgetter(0), rows)), np.int64, len(rows))
+
+    sizes, samples = unpack_column(blocks, 2, SAMPLE)
+    times = integers(blocks, 1).repeat(sizes) + samples["offset"]
+    step = (times - window.start) // window.step + first_steps(blocks).repeat(sizes)
     inside = (times >= window.start) & (times < window.end)
     if not inside.all():
         step, samples = step[inside], samples[inside]
     region, ones = samples["region"].copy(), np.ones(len(step))
     counts = {name: Counts(step, region, samples[name].copy(), ones) for name in measures}
-    days = [
-        (first + (day[0] - window.start) // window.step, day)
-        for first, stored in zip(firsts, monitors, strict=True)
-        for day in stored.days
-    ]
     if days:
-        for column, name in enumerate(measures, 1):
-            steps, bins = unpack([(place, day[column]) for place, day in days], BIN)
-            sealed = (steps, bins["region"], bins["code"], bins["count"])
+        steps = (integers(days, 1) - window.start) // window.step + first_steps(days)
+        for column, name in enumerate(measures, 2):
+            sizes, bins = unpack_column(days, column, BIN)
+            sealed = (steps.repeat(sizes), bins["region"], bins["code"], bins["count"])
             counts[name] = Counts(*map(np.concatenate, zip(counts[name], sealed, strict=True)))
     return counts
 

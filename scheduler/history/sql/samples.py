@@ -67,12 +67,21 @@ def pack(rows: Sequence[Row], regions: Mapping[str, int]) -> list[bytes]:
 
 def unpack(blocks: Sequence[tuple[int, bytes]], layout: np.dtype[Any]) -> tuple[Array, Array]:
     """Join (start, data) pairs into one array, and give each item its block's start."""
-    data = list(map(itemgetter(1), blocks))
+    sizes, items = unpack_column(blocks, 1, layout)
+    return integers(blocks, 0).repeat(sizes), items
+
+
+def unpack_column(rows: Sequence[Any], column: int, layout: np.dtype[Any]) -> tuple[Array, Array]:
+    """Return how many items each row has in a column of data, and all of them as one array."""
+    data = list(map(itemgetter(column), rows))
     sizes, spare = np.divmod(np.fromiter(map(len, data), np.int64, len(data)), layout.itemsize)
     if spare.any():
         raise Undecodable(data[spare.argmax()], "a block of history is cut short")
-    starts = np.fromiter(map(itemgetter(0), blocks), np.int64, len(blocks))
-    return starts.repeat(sizes), np.frombuffer(b"".join(data), layout)
+    return sizes, np.frombuffer(b"".join(data), layout)
+
+
+def integers(rows: Sequence[Any], column: int) -> Array:
+    return np.fromiter(map(itemgetter(column), rows), np.int64, len(rows))
 
 
 def histogram(samples: Array, measure: str) -> bytes:
