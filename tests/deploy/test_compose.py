@@ -119,7 +119,7 @@ class Fleet:
 
 @needs_emulator
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("transport", ["pubsub", "nats"])
+@pytest.mark.parametrize("transport", ["pubsub", pytest.param("nats", marks=pytest.mark.long)])
 def test_rows_arrive_from_three_regions(tmp_path, transport):
     if transport == "pubsub":
         services, suffix = compose_services(tmp_path), ""

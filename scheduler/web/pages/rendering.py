@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import mimetypes
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -49,6 +50,22 @@ class Assets:
         )
 
 
+@cache
+def _templates() -> jinja2.Environment:
+    """One for the process, so that a scheduler which leads again compiles nothing again."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= formats.FILTERS | {"bar": drawings.bar}
+    templates.globals |= {"formats": formats, "drawings": drawings}
+    return templates
+
+
 class Renderer:
     """Renders off the event loop, on one thread so that the loop does not queue for the GIL."""
 
@@ -57,16 +74,8 @@ class Renderer:
         self._fleet = fleet
         self._clock = clock
         self._thread = ThreadPoolExecutor(1, "render")
-        self._templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            auto_reload=False,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self._templates.filters |= formats.FILTERS | {"bar": drawings.bar}
-        self._templates.globals |= {"asset": assets.url, "formats": formats, "drawings": drawings}
+        self._templates = _templates()
+        self._templates.globals["asset"] = assets.url
 
     def prepare(self, *templates: str) -> None:
         """Compile these now, and not while somebody waits for them."""

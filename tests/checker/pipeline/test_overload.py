@@ -94,7 +94,7 @@ def outage(kind, minute):
 @pytest.mark.parametrize(
     ("dead", "slots", "regions", "quorum"),
     [
-        (4000, 1000, {"ams": 0}, None),
+        pytest.param(4000, 1000, {"ams": 0}, None, marks=pytest.mark.long),
         (800, 200, {"ams": 0, "iad": 2, "syd": 3}, 3),
     ],
     ids=["one region", "three regions that started at different times"],
