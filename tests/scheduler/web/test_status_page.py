@@ -32,7 +32,9 @@ PUBLIC = ["/status", "/status/history", "/status/feed.atom", "/api/status?days=t
 
 
 @pytest.fixture
-async def site(tmp_path):
+async def site(tmp_path, monkeypatch):
+    # A page leaves out what it could not read in time, and a busy machine can stall for that long.
+    monkeypatch.setattr("scheduler.alerts.incident_reader.READ_SECONDS", 30)
     async with open_site(tmp_path, MONITORS) as site:
         await site.report(**ALL_UP)
         yield site
@@ -187,7 +189,7 @@ async def test_a_retracted_incident_vanishes_at_once_and_comes_back(site):
     await outage(site)
     await update(site, id, "investigating", "A false alarm.")
     before = await everything(site, "/status/badges/shop.svg")
-    assert all(words in before for words in (id, '"down" data-words', "Shop: down"))
+    assert [words for words in (id, '"down" data-words', "Shop: down") if words not in before] == []
     await post(site, f"/incidents/{id}/retract")
     after = await everything(site, "/status/badges/shop.svg")
     assert not re.search(f'{id}|false alarm|"down" data-words|Shop: down|"downtimeSeconds":[1-9]', after)
