@@ -113,7 +113,9 @@ class Evidence:
                     text or "",
                     f"its pattern {'is not in the body' if text is None else 'found an empty group'}",
                 )
-            values = self._select(compile_path(capture.json_body))
+            values = self._select(path := compile_path(capture.json_body))
+            if values and type(values[0]) is float:
+                values = [path.float_as_written(_or_raise(self._body))]
         except (_NoValue, ValueError) as error:
             return "", str(error)
         if not values:

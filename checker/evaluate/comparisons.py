@@ -13,7 +13,7 @@ from common.hosts import ip_literal
 from common.model.spec import Assertion
 from common.record_types import CASELESS_TYPES
 
-_ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
+_ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "gt": operator.gt,
     "gte": operator.ge,
     "lt": operator.lt,
@@ -30,8 +30,7 @@ def holds(assertion: Assertion, values: list[Any]) -> bool:
     compare = assertion.compare
     if order := _ORDERS.get(compare):
         bound = as_number(assertion.target)
-        numbers = (Decimal(value) if type(value) is int else as_number(as_text(value)) for value in values)
-        return bool(values) and all(n is not None and bound is not None and order(n, bound) for n in numbers)
+        return bool(values) and all(_compare_numbers(order, value, bound) for value in values)
     positive = _NEGATIONS.get(compare, compare)
     for value in values:
         if _matches(assertion, positive, value):
@@ -59,8 +58,18 @@ def _matches(assertion: Assertion, compare: str, value: Any) -> bool:
     text = as_text(value)
     if isinstance(value, str):
         return text == target
-    number = as_number(text)
-    return text == target or (number is not None and number == as_number(target))
+    return text == target or _compare_numbers(operator.eq, value, as_number(target))
+
+
+def _compare_numbers(order: Callable[[Any, Any], bool], value: Any, target: Decimal | None) -> bool:
+    """Parsing has rounded a JSON float, so its target is rounded too. All else is compared exactly."""
+    if target is None:
+        return False
+    if type(value) is float:
+        spend()
+        return order(value, float(target))
+    number = Decimal(value) if type(value) is int else as_number(as_text(value))
+    return number is not None and order(number, target)
 
 
 def _matches_record(assertion: Assertion, compare: str, record: str) -> bool:

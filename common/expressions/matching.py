@@ -5,6 +5,7 @@ The text that they run on comes from the target, so each first checks that its c
 
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import islice, takewhile
@@ -13,6 +14,9 @@ from typing import Any
 import msgspec
 
 from common.expressions.cpu_allowance import spend
+
+ReadFloat = Callable[[str], float]
+"""Takes the text of each JSON number that has a fraction or an exponent."""
 
 MAX_JSON_DEPTH = 100
 MAX_JSON_VALUES = 500_000
@@ -90,7 +94,7 @@ class Path:
         # The library intersects two paths in one quadratic step.
         self._cost = math.inf if "&" in dict(getattr(self._query, "paths", ())) else 0
 
-    def skim(self, text: str) -> list[Any] | None:
+    def skim(self, text: str, read_float: ReadFloat | None = None) -> list[Any] | None:
         """The values at a plain path, parsing only the part of the JSON text that is under its first names.
 
         None if that does not find the part. The whole document must then be parsed, to learn why.
@@ -103,7 +107,7 @@ class Path:
             part = decoder.decode(text)
             for _ in range(names):
                 part = part.value
-            return _follow(self._steps[names:], parse_json(str(part, "utf-8")))
+            return _follow(self._steps[names:], parse_json(str(part, "utf-8"), read_float))
         except (ValueError, RecursionError):
             return None
 
@@ -136,6 +140,19 @@ class Path:
             raise TooMany(f"the path selects more than {MAX_MATCHES:,} values")
         return values
 
+    def float_as_written(self, text: str) -> str:
+        """The text of the first value at the path, which must be a float: `1.10`, where parsing gives 1.1."""
+        # By identity, since 1.1 and 1.10 are equal, and a filter must still see plain floats.
+        written: dict[int, str] = {}
+
+        def read_float(number: str) -> float:
+            spend()
+            written[id(value := float(number))] = number
+            return value
+
+        values = self.skim(text, read_float) or self.select(parse_json(text, read_float))
+        return written[id(values[0])]
+
 
 def _is_field_name(step: str | int) -> bool:
     return isinstance(step, str) and step.isprintable() and '"' not in step and "\\" not in step
@@ -156,13 +173,14 @@ compile_pattern = lru_cache(maxsize=1024)(Pattern)
 compile_path = lru_cache(maxsize=1024)(Path)
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, read_float: ReadFloat | None = None) -> Any:
     """Raises ValueError."""
+    decode = msgspec.json.Decoder(float_hook=read_float).decode if read_float else msgspec.json.decode
     spend(len(text) * _NS_PER_JSON_BYTE)
     data = text.encode(errors="replace")
     if len(data) <= MAX_JSON_DEPTH:  # Too short to break a limit.
         try:
-            return msgspec.json.decode(data)
+            return decode(data)
         except ValueError:
             pass
     escaped = b"\\" in data
@@ -175,7 +193,7 @@ def parse_json(text: str) -> Any:
         # JavaScript writes one when it cuts a string inside an emoji. JSON allows it, and msgspec does not.
         data = _LONE_SURROGATE.sub(rb"\\ufffd", data.replace(b"\\\\", b"\\u005c"))
     try:
-        document = msgspec.json.decode(data)
+        document = decode(data)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except ValueError as error:

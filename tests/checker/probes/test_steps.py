@@ -65,6 +65,17 @@ def test_steps_share_cookies_and_captured_values(check, shop, source):
     assert row.latency_us == first.latency_us + first.transfer_us + second.latency_us
 
 
+@pytest.mark.parametrize("number", ["1.10", "1e3", "-0.0", "0.12345678901234567891", "1" + "0" * 30])
+@pytest.mark.parametrize("path", ["$.items[1].price", "$.items[?@.weight > 2.5].price"])
+def test_a_captured_number_keeps_its_text(check, serve, number, path):
+    items = f'[{{"price": 1.1, "weight": 2.50}}, {{"price": {number}, "weight": 2.75}}, {{"price": 1.100}}]'
+    site = serve(response(200, f'{{"items": {items}}}'))
+    same = [("jsonBody", "eq", "{{price}}", path), *(("jsonBody", c, number, path) for c in ("gte", "lte"))]
+    order = step(site.url("/{{price}}"), None, *same, method="POST", body='{"price": {{price}}}')
+    assert check(steps(step(site.url(), {"price": {"jsonBody": path}}), order)).message is None
+    assert (site.requests[1].path, site.requests[1].body) == (f"/{number}", f'{{"price": {number}}}'.encode())
+
+
 def test_each_attempt_starts_with_no_cookies_and_other_hosts_get_none(check, shop):
     request = steps(step(shop.url("/login", "a.test")), step(shop.url("/login", "b.test")))
     check(request), check(request)
