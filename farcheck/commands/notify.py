@@ -11,12 +11,14 @@ from farcheck.output import print_json, say
 from scheduler.alerts.notify.channels import send_test
 from scheduler.config.problems import suggest
 
+DEFAULT_FILE = Path("farcheck.yaml")
+
 
 async def send(options: NotifyOptions) -> None:
-    if options.file == Path("farcheck.yaml") and not options.file.exists():
-        await asyncio.to_thread(_ask_scheduler, options)
+    if options.file or DEFAULT_FILE.exists():
+        await _send_from_file(options.file or DEFAULT_FILE, options)
     else:
-        await _send_from_file(options)
+        await asyncio.to_thread(_ask_scheduler, options)
     if options.as_json:
         print_json([{"channel": options.channel, "problem": ""}])
     else:
@@ -32,8 +34,8 @@ def _ask_scheduler(options: NotifyOptions) -> None:
         raise Unavailable(problem)
 
 
-async def _send_from_file(options: NotifyOptions) -> None:
-    name, channels = options.channel, load_monitors(options.file).channels
+async def _send_from_file(file: Path, options: NotifyOptions) -> None:
+    name, channels = options.channel, load_monitors(file).channels
     if name not in channels:
-        raise BadInput(f"{options.file} has no channel {name!r}{suggest(name, channels)}")
+        raise BadInput(f"{file} has no channel {name!r}{suggest(name, channels)}")
     await send_test(channels[name], options.public_url or DEFAULT_URL)

@@ -1,9 +1,11 @@
 """The commands that read a monitor file."""
 
-from click import STRING
+from pathlib import Path
+
+from click import STRING, Argument
 
 from farcheck.options import PATH, File, Links, OptionalFile, Output, Remote
-from farcheck.parameters import argument, command, flag, option
+from farcheck.parameters import Parameter, argument, command, flag, option
 
 
 @command("validate", "files:validate")
@@ -34,4 +36,4 @@ class NotifyOptions(Links, Remote):
     """Send a test message to a channel of FILE (default: farcheck.yaml), or else of the scheduler."""
 
     channel = argument(STRING)
-    file = argument(PATH, default="farcheck.yaml", envvar="MONITORS")
+    file = Parameter[Path | None](kind=Argument, type=PATH, required=False, envvar="MONITORS")

@@ -231,3 +231,7 @@ async def test_notify_test_asks_the_scheduler_when_there_is_no_file(site, tmp_pa
             )
         assert words in done.stdout + done.stderr
         assert done.returncode == exit_status
+    named = await asyncio.to_thread(
+        subprocess.run, [*command, "farcheck.yaml"], env=os.environ | env, cwd=tmp_path, capture_output=True
+    )
+    assert b"farcheck.yaml: cannot be read" in named.stderr
