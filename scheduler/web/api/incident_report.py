@@ -103,7 +103,7 @@ def _latency(evidence: Evidence) -> Iterator[str]:
 
 
 def _line(text: str) -> str:
-    return formats.printable(" ".join(text.split()))
+    return formats.without_controls(" ".join(text.split()))
 
 
 def _inline(text: str) -> str:
@@ -116,7 +116,7 @@ def _code(text: str) -> str:
 
 
 def _fenced(text: str) -> str:
-    lines = "\n".join(formats.printable(line.expandtabs(4)) for line in text.splitlines())
+    lines = "\n".join(formats.without_controls(line.expandtabs(4)) for line in text.splitlines())
     fence = _more_backticks_than(lines, 3)
     return f"{fence}text\n{lines}\n{fence}"
 

@@ -96,14 +96,14 @@ def utc(at: int) -> str:
     return f"{iso(at)[:16].replace('T', ' ')} UTC"
 
 
-def printable(text: str) -> str:
+def without_controls(text: str) -> str:
     """Remove control characters, most of which XML cannot hold."""
     return "".join(filter(str.isprintable, text))
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    **{f.__name__: f for f in (millis, micros, duration, elapsed, uptime, counted, utc, iso, printable)},
-    **{f.__name__: f for f in (availability, coverage, downtime, slo)},
+    **{f.__name__: f for f in (millis, micros, duration, elapsed, uptime, counted, utc, iso)},
+    **{f.__name__: f for f in (availability, coverage, downtime, slo, without_controls)},
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),
 }

@@ -59,7 +59,7 @@ async def test_a_step_that_names_a_channel_with_the_alert_reminds_it(fleet):
 async def test_an_acknowledgement_stops_reminders_and_escalation_even_after_a_restart(fleet, lead):
     await start(fleet, remind_every=2 * MINUTE)
     await fleet.rounds("xxx")
-    assert [await acknowledge(fleet), await acknowledge(fleet, by="bo")] == [True, False]
+    assert [await acknowledge(fleet), await acknowledge(fleet, by="backup")] == [True, False]
     await fleet.restart()
     await fleet.rounds(*["xxx"] * 6, "...")
     assert (fleet.heard(), lead()) == (["api down", "api acknowledged", "api recovered"], [])

@@ -39,7 +39,7 @@ async def test_a_whole_outage_reads_the_same_after_a_restart_on_each_database(fl
     await log.add_note(incident_id, "duty", "rolling back \0")
     await fleet.wait(SECOND)
     await fleet.rounds("...")
-    await log.retract(incident_id, "bo", "a drill")
+    await log.retract(incident_id, "backup", "a drill")
     await fleet.restart()
     incident, items = await story(fleet)
     assert [((item.at - START) // MINUTE, item.summary, item.times) for item in items] == [
@@ -55,7 +55,7 @@ async def test_a_whole_outage_reads_the_same_after_a_restart_on_each_database(fl
         (6, "Acknowledgement sent to ops", 1),
         (7, "Recovered, after 5m", 1),
         (7, "Recovery sent to ops", 1),
-        (7, "Retracted by bo", 1),
+        (7, "Retracted by backup", 1),
     ]
     assert (incident.reason, incident.retracted) == ("connection refused", True)
     log = fleet.alerts.incident_log

@@ -191,7 +191,7 @@ async def test_every_action_records_who_did_it_and_no_secret(site):
     await site.api.post(
         "/preflights", json={"volumes": [{"region": "ams", "checks": 1, "halfMinuteChecks": 0}]}
     )
-    csrf = await site.log_in(await site.token("bo", "admin"))
+    csrf = await site.log_in(await site.token("backup", "admin"))
     await site.visitor.post("/fleet/dead-letters", data={"csrf": csrf, "all": "all", "purge": "yes"})
     await site.visitor.post("/tokens/duty/revoke", data={"csrf": csrf})
     site.api.headers.update(bearer(TOKEN))
@@ -199,13 +199,13 @@ async def test_every_action_records_who_did_it_and_no_secret(site):
     assert [f"{who} {action}" for who, action, _ in entries] == [
         *("DASHBOARD_TOKEN token.create", "duty check.run", "duty check.book", "duty check.cancel"),
         *("duty transport.switch", "duty dead-letters.replay", "duty preflight.start", "duty token.create"),
-        *("bo dead-letters.purge", "bo token.revoke"),
+        *("backup dead-letters.purge", "backup token.revoke"),
     ]
     assert "127.0.0.1:9 from ams, iad, syd" in entries[1][2]
     assert entries[2][2].startswith(f"{id}: monitor payroll at 20")
     assert not re.search(f"hunter2|{API_KEY}|farcheck_", json.dumps(entries))
-    assert await audit_log(site, who="bo", action="dead-letters.purge") == [
-        ("bo", "dead-letters.purge", "2 dead letters (all)")
+    assert await audit_log(site, who="backup", action="dead-letters.purge") == [
+        ("backup", "dead-letters.purge", "2 dead letters (all)")
     ]
     first = (await site.api.get("/audit?limit=7")).json()
     assert {entry["at"] for entry in first} == {site.clock.now}
