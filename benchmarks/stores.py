@@ -19,7 +19,7 @@ import orjson
 from common.clock import DAY, HOUR, MINUTE, floor, wall_clock
 from common.model.results import Row, check_id
 from scheduler.history.availability.recorder import Recorder
-from scheduler.history.sql import availability, samples, writes
+from scheduler.history.sql import availability, months, samples, writes
 from scheduler.history.sql.dialects import dialect
 from scheduler.history.sql.schema import MIGRATIONS
 from scheduler.history.sql.templates import Templates
@@ -210,6 +210,7 @@ async def build_month(settings, monitors, start, end):
         for day in range(first + DAY, last + 1, DAY):
             await db.write(partial(_copy, table="days", start=day, span=DAY, back=DAY))
         await db.write(partial(_copy, table="hours", start=last, span=DAY, back=last - first))
+        await _sum_months(db)
         if settings.database_url:
             await db.write(lambda c: c.execute("ANALYZE"))
 
@@ -281,6 +282,13 @@ async def _add_history(db, times, latencies_at):
             await db.write(partial(_add_hour, times=in_hour, latencies=latencies_at(in_hour)))
         while await db.write(partial(writes.seal, before=wall_clock() - HOUR)):
             pass
+
+
+async def _sum_months(db):
+    """Days that were copied were never sealed, so their months are summed as after an upgrade."""
+    await db.write(lambda c: c.execute("DELETE FROM months"))
+    while await db.write(partial(months.backfill, before=wall_clock() - HOUR)):
+        pass
 
 
 def _split(times, span):

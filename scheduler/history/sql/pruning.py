@@ -43,8 +43,12 @@ def drop_rows(db: Connection, rows: int, *, failed: bool, before: int = FOREVER)
 
 
 def drop_history(db: Connection, rows: int, before: int) -> bool:
-    """Delete those of the oldest days or hours that start before this time."""
+    """Delete those of the oldest months, days or hours that start before this time."""
     sql = dialect(db)
+    # Every such month goes before any day or hour, so that no sum outlives what it counts.
+    months = f"SELECT {sql.row_id} FROM months WHERE start < ? LIMIT {rows}"
+    if db.execute(f"DELETE FROM months WHERE {sql.row_id} IN ({months})", (before,)).rowcount:
+        return True
     for table in ("days", "hours"):
         oldest = (
             f"{sql.row_id} IN (SELECT {sql.row_id} FROM {table} ORDER BY {sql.age('start')} LIMIT {rows})"

@@ -1,9 +1,7 @@
-"""History from the row store: whole days from their histograms, and the rest from samples."""
+"""History from the row store: what each page, and the report, asks of it."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby, product
-from operator import itemgetter
+from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,19 +21,16 @@ from scheduler.history.base import (
     Window,
 )
 from scheduler.history.intake import ParsedRows
-from scheduler.history.sql.dialects import dialect
-from scheduler.history.sql.samples import (
-    BIN,
-    MEASURES,
-    SAMPLE,
-    STATUS,
-    Array,
-    Counts,
-    integers,
-    summarise,
-    unpack,
-    unpack_column,
+from scheduler.history.sql.counting import (
+    HEADLINE,
+    bytes_to_read,
+    count_checks,
+    hour_blocks,
+    recent_blocks,
+    starting_in,
 )
+from scheduler.history.sql.dialects import dialect
+from scheduler.history.sql.samples import MEASURES, SAMPLE, STATUS, Array, Counts, summarise, unpack
 from scheduler.state.base import Connection
 
 ROW_COLUMNS = ", ".join(Row.__struct_encode_fields__)
@@ -48,18 +43,6 @@ _BATCH_MONITORS = 25
 _BATCH_BYTES = 250_000
 """Small histories are read and summed together, since each query and call of numpy has a fixed cost."""
 _ROUNDS_AT_ONCE = 50 * DAY
-_HEADLINE = ("status", "latency")
-
-Block = tuple[str, int, bytes]
-"""A monitor, the start of an hour, and samples."""
-
-
-class _Stored(NamedTuple):
-    """What some monitors have in a window, and a little around it."""
-
-    days: list[Any]
-    """Each is a monitor, the day's start, and then a histogram for each measure."""
-    blocks: list[Block]
 
 
 class Rounds(NamedTuple):
@@ -77,29 +60,16 @@ def region_numbers(db: Connection) -> dict[str, int]:
     return dict(db.execute("SELECT name, number FROM regions ORDER BY name"))
 
 
-def hour_blocks(db: Connection, monitors: Sequence[str], start: int, end: int) -> list[Block]:
-    """The folded samples of every hour that the range touches."""
-    within, values = _within(monitors, floor(start, HOUR), end)
-    return db.execute(f"SELECT monitor, start, samples FROM hours WHERE {within}", values).fetchall()
-
-
-def recent_blocks(db: Connection, monitors: Sequence[str], start: int, end: int) -> list[Block]:
-    """The samples, not yet folded, of every hour that the range touches."""
-    within, values = _within(monitors, floor(start, HOUR), end)
-    query = f"SELECT monitor, start, {dialect(db).samples_in_hex} FROM recent WHERE {within} GROUP BY 1, 2"
-    return [(monitor, hour, bytes.fromhex(text)) for monitor, hour, text in db.execute(query, values)]
-
-
 def monitor_history(db: Connection, monitor: str, window: Window, region: str | None) -> MonitorHistory:
     numbers = region_numbers(db)
-    counts = _count(db, [monitor], window, MEASURES)
+    counts = count_checks(db, [monitor], window, MEASURES)
     if region is not None:
         counts = {name: _only(c, c.region == numbers.get(region, 0)) for name, c in counts.items()}
     names, place = _regions_in(counts, numbers)
     steps = len(window.starts)
     by_region = {name: place[c.region] for name, c in counts.items()}
     totals = summarise(counts, by_region, len(names))
-    by_cell = {name: by_region[name] * steps + counts[name].step for name in _HEADLINE}
+    by_cell = {name: by_region[name] * steps + counts[name].step for name in HEADLINE}
     cells = summarise(counts, by_cell, len(names) * steps)
     return MonitorHistory(
         Series(_total(counts), summarise(counts, {name: c.step for name, c in counts.items()}, steps)),
@@ -152,14 +122,11 @@ def _batches(db: Connection, monitors: Sequence[str], window: Window) -> Iterato
     """Cut the monitors into groups, by about how many bytes each has in the window."""
     for at in range(0, len(monitors), _BATCH_MONITORS):
         some = monitors[at : at + _BATCH_MONITORS]
-        within, values = _within(some, floor(window.start, DAY), window.end)
-        day_size = f"coalesce(length(latency), checks * {SAMPLE.itemsize})"
-        source = f"(SELECT monitor, sum({day_size}) AS size FROM days WHERE {within} GROUP BY 1) AS sizes"
-        sizes: dict[str, int] = dict(dialect(db).select(db, "monitor, size", source, values))
+        sizes = bytes_to_read(db, some, window)
         batch, size = [], 0
         for monitor in some:
             batch.append(monitor)
-            size += sizes.get(monitor, 0)
+            size += sizes[monitor]
             if size >= _BATCH_BYTES or monitor == some[-1]:
                 yield batch
                 batch, size = [], 0
@@ -168,7 +135,7 @@ def _batches(db: Connection, monitors: Sequence[str], window: Window) -> Iterato
 def _report_lines(
     db: Connection, batch: Sequence[str], window: Window, regions: dict[str, int] | None
 ) -> list[ReportLine]:
-    counts = _count(db, batch, window, _HEADLINE)
+    counts = count_checks(db, batch, window, HEADLINE)
     groups = {name: c.step for name, c in counts.items()}
     names: Sequence[str | None] = [None]
     if regions is not None:
@@ -187,62 +154,6 @@ def monitors_after(db: Connection, after: str, limit: int) -> list[str]:
         SELECT ({following.format("id")}), n + 1 FROM hops WHERE id IS NOT NULL AND n < :limit
     ) SELECT id FROM hops WHERE id IS NOT NULL) AS found"""
     return sorted(id for (id,) in dialect(db).select(db, "id", hops, {"after": after, "limit": limit}))
-
-
-def _load(db: Connection, monitors: Sequence[str], window: Window, measures: Sequence[str]) -> _Stored:
-    """Load the histograms of the days that lie within one step, and samples for the rest."""
-    within, values = _within(monitors, window.start, window.end)
-    days = db.execute(
-        f"""SELECT monitor, start, {", ".join(measures)} FROM days WHERE {within} AND start + {DAY} <= :end
-        AND (start - :start) % :step + {DAY} <= :step AND status IS NOT NULL ORDER BY 1, 2""",
-        values | {"step": window.step},
-    ).fetchall()
-    loaded = {monitor: tuple(map(itemgetter(1), own)) for monitor, own in groupby(days, itemgetter(0))}
-    alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    for monitor in monitors:
-        alike[loaded.get(monitor, ())].append(monitor)
-    gaps: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for day_starts, some in alike.items():
-        starts = [floor(window.start, HOUR), *(start + DAY for start in day_starts)]
-        for start, end in zip(starts, [*day_starts, window.end], strict=True):
-            if start < end:
-                gaps[start, end] += some
-    blocks = recent_blocks(db, monitors, window.start, window.end)
-    for gap, some in gaps.items():
-        blocks += hour_blocks(db, some, *gap)
-    return _Stored(days, blocks)
-
-
-def _count(db: Connection, ids: Sequence[str], window: Window, measures: Sequence[str]) -> dict[str, Counts]:
-    """Count each measure's codes. Each monitor's step numbers follow those of the one before."""
-    days, blocks = _load(db, ids, window, measures)
-    firsts = {monitor: number * len(window.starts) for number, monitor in enumerate(ids)}
-
-    def first_steps(rows: Sequence[Any]) -> Array:
-        return np.fromiter(map(firsts.__getitem__, map(itemgetter(0), rows)), np.int64, len(rows))
-
-    sizes, samples = unpack_column(blocks, 2, SAMPLE)
-    times = integers(blocks, 1).repeat(sizes) + samples["offset"]
-    step = (times - window.start) // window.step + first_steps(blocks).repeat(sizes)
-    inside = (times >= window.start) & (times < window.end)
-    if not inside.all():
-        step, samples = step[inside], samples[inside]
-    region, ones = samples["region"].copy(), np.ones(len(step))
-    counts = {name: Counts(step, region, samples[name].copy(), ones) for name in measures}
-    if days:
-        steps = (integers(days, 1) - window.start) // window.step + first_steps(days)
-        for column, name in enumerate(measures, 2):
-            sizes, bins = unpack_column(days, column, BIN)
-            sealed = (steps.repeat(sizes), bins["region"], bins["code"], bins["count"])
-            counts[name] = Counts(*map(np.concatenate, zip(counts[name], sealed, strict=True)))
-    return counts
-
-
-def _within(monitors: Sequence[str], start: int, end: int) -> tuple[str, dict[str, str | int]]:
-    """A condition for these monitors' days or hours that start in the range, and its values."""
-    ids = {f"m{n}": monitor for n, monitor in enumerate(monitors)}
-    condition = f"monitor IN (:{', :'.join(ids)}) AND start >= :start AND start < :end"
-    return condition, {**ids, "start": start, "end": end}
 
 
 def _only(counts: Counts, keep: Array) -> Counts:
@@ -272,7 +183,7 @@ def _bars(db: Connection, monitors: Sequence[str], window: Window) -> dict[str, 
 
 
 def _bars_from_samples(db: Connection, monitor: str, window: Window) -> list[Tally]:
-    counts = _count(db, [monitor], window, ["status"])
+    counts = count_checks(db, [monitor], window, ["status"])
     steps = summarise(counts, {"status": counts["status"].step}, len(window.starts))
     return [step.tally() for step in steps]
 
@@ -280,7 +191,7 @@ def _bars_from_samples(db: Connection, monitor: str, window: Window) -> list[Tal
 def _bars_from_tallies(
     db: Connection, monitors: Sequence[str], window: Window, table: str
 ) -> dict[str, list[Tally]]:
-    within, values = _within(monitors, window.start, window.end)
+    within, values = starting_in(monitors, window.start, window.end)
     tallies = f"""(SELECT monitor, start, checks, failed, degraded, retried FROM {table} WHERE {within}
         UNION ALL SELECT monitor, start, {TALLY} FROM recent WHERE {within} GROUP BY 1, 2) AS tallies"""
     found = dialect(db).select(db, "monitor, start, checks, failed, degraded, retried", tallies, values)

@@ -86,9 +86,16 @@ def integers(rows: Sequence[Any], column: int) -> Array:
 
 def histogram(samples: Array, measure: str) -> bytes:
     keys, counts = np.unique(samples["region"].astype(np.uint32) << 16 | samples[measure], return_counts=True)
-    bins = np.empty(len(keys), BIN)
-    bins["region"], bins["code"], bins["count"] = keys >> 16, keys & 0xFFFF, counts
-    return bins.tobytes()
+    return _bins(keys, counts).tobytes()
+
+
+def histograms(counts: Counts, steps: int) -> list[bytes]:
+    """Sum the counts into one histogram for each step."""
+    keys, place = np.unique(
+        counts.step << 32 | counts.region.astype(np.int64) << 16 | counts.code, return_inverse=True
+    )
+    bins = _bins(keys, np.bincount(place, counts.weight))
+    return [own.tobytes() for own in np.split(bins, keys.searchsorted(np.arange(1, steps) << 32))]
 
 
 def summarise(measures: Mapping[str, Counts], group: Mapping[str, Array], groups: int) -> list[Stats]:
@@ -111,6 +118,13 @@ def summarise(measures: Mapping[str, Counts], group: Mapping[str, Array], groups
             else:
                 stats[index].phases[name] = found
     return stats
+
+
+def _bins(keys: Array, counts: Array) -> Array:
+    """A key's lowest 16 bits are a code, and the next 16 a region."""
+    bins = np.empty(len(keys), BIN)
+    bins["region"], bins["code"], bins["count"] = keys >> 16 & 0xFFFF, keys & 0xFFFF, counts
+    return bins
 
 
 def _table(counts: Counts, group: Array, groups: int) -> Array:

@@ -123,7 +123,21 @@ ALTER TABLE hours ADD retried INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE days ADD retried INTEGER NOT NULL DEFAULT 0;
 """
 
+_MONTHS = """
+-- Sums `hours` from `start`, the second day of a UTC month, up to `ends`, its last day at the latest.
+CREATE TABLE months (
+    monitor TEXT NOT NULL, start INTEGER NOT NULL, ends INTEGER NOT NULL,
+    status BLOB NOT NULL, latency BLOB NOT NULL,
+    UNIQUE (monitor, start)
+);
+CREATE INDEX months_by_age ON months (start, ends);
+
+-- The last monitor whose earlier days have been summed, in the background. Empty once all have.
+CREATE TABLE months_backfill (last_monitor TEXT NOT NULL);
+INSERT INTO months_backfill VALUES ('');
+"""
+
 PART = "rows"
-MIGRATIONS = (_FIRST, _SMALL_ROWS, _RETRIES)
-BULKY = ("days", "hours", "shape_uses", "shapes", "results", "rows")
+MIGRATIONS = (_FIRST, _SMALL_ROWS, _RETRIES, _MONTHS)
+BULKY = ("days", "hours", "shape_uses", "shapes", "results", "rows", "months")
 """The large tables, in the order in which a damaged file's are saved."""

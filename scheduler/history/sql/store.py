@@ -15,7 +15,7 @@ from common.tasks import wait_for
 from scheduler.conditions import Condition
 from scheduler.history import intake
 from scheduler.history.base import MonitorHistory, ReportPage, Uptime, Window
-from scheduler.history.sql import pruning, reads, reserve, writes
+from scheduler.history.sql import months, pruning, reads, reserve, writes
 from scheduler.history.sql.dialects import dialect
 from scheduler.history.sql.disk import Disk
 from scheduler.history.sql.schema import BULKY, MIGRATIONS, PART
@@ -102,6 +102,7 @@ class SqlStore:
         await self._repeat(prune, in_place=True)
         # A day's last rows arrive a little after it ends.
         await self._repeat(partial(writes.seal, before=now - HOUR))
+        await self._repeat(partial(months.backfill, before=now - HOUR))
 
     def close(self) -> None:
         self._db.close()

@@ -10,17 +10,10 @@ import msgspec
 from common.clock import DAY, HOUR, floor
 from common.model.results import Row
 from scheduler.history.intake import QUARANTINE_ROWS, ParsedRows
-from scheduler.history.sql import compact, samples
+from scheduler.history.sql import compact, months, samples
+from scheduler.history.sql.counting import Block, hour_blocks, recent_blocks
 from scheduler.history.sql.dialects import dialect
-from scheduler.history.sql.reads import (
-    ROW_COLUMNS,
-    TALLY,
-    Block,
-    hour_blocks,
-    recent_blocks,
-    region_numbers,
-    stored_rows,
-)
+from scheduler.history.sql.reads import ROW_COLUMNS, TALLY, region_numbers, stored_rows
 from scheduler.history.sql.templates import Templates
 from scheduler.state.base import Connection
 
@@ -78,23 +71,26 @@ def add_hours(db: Connection, blocks: Sequence[Sequence[Any]]) -> None:
     histograms = [sql.null] * len(samples.MEASURES)
     unsealed = [(*day, *tally, *histograms, retried) for day, (*tally, retried) in days.items()]
     sql.upsert(db, "days", unsealed, f"{_ADD_TALLY.format('days')}, {_SET_HISTOGRAMS.format('NULL')}")
+    months.forget(db, days)
 
 
 def seal(db: Connection, before: int) -> bool:
-    """Give histograms to some days that ended by `before`. Returns whether there were any."""
+    """Give histograms to some days that ended by `before`, and sum their months. False if none did."""
     days = db.execute(
         "SELECT monitor, start, checks FROM days WHERE status IS NULL AND start <= ? ORDER BY start LIMIT 50",
         (before - DAY,),
     ).fetchall()
-    done = 0
+    done, sealed = 0, []
     for monitor, start, checks in days:
         day = _samples_in(hour_blocks(db, [monitor], start, start + DAY))
         histograms = [samples.histogram(day, measure) for measure in samples.MEASURES]
         update = f"UPDATE days SET {_SET_HISTOGRAMS.format('?')} WHERE monitor = ? AND start = ?"
         db.execute(update, (*histograms, monitor, start))
+        sealed.append((monitor, start))
         done += checks
         if done >= _SEAL_CHECKS:
             break
+    months.extend(db, sealed, before)
     return bool(days)
 
 
