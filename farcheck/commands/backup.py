@@ -39,7 +39,8 @@ def _report(options: BackupOptions, manifest: Manifest, done: str) -> None:
         )
     else:
         taken = datetime.fromtimestamp(manifest.taken_at / SECOND, UTC)
+        amount = f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
         say(
-            f"{done}: {sum(tables.values()):,} rows of {len(tables)} tables in {size / 1e6:,.1f} MB, "
+            f"{done}: {sum(tables.values()):,} rows of {len(tables)} tables in {amount}, "
             f"as of {taken:%Y-%m-%d %H:%M:%S} UTC"
         )

@@ -95,7 +95,8 @@ def _introduce(config: Config, options: UpOptions, url: str, link: str) -> None:
             aside=True,
         )
     say(f"Dashboard: {link}", colour="cyan", aside=True)
-    say(f"Data is in {options.data_folder()}. Press Ctrl-C to stop.", aside=True)
+    store = "PostgreSQL" if options.database_url else options.data_folder()
+    say(f"Data is in {store}. Press Ctrl-C to stop.", aside=True)
 
 
 class _Output:

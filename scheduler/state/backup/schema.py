@@ -73,7 +73,7 @@ def require_empty(db: Connection, present: Sequence[str], store: str) -> None:
     for table in present:
         query = f"SELECT 1 FROM {table} LIMIT 1 OFFSET {new_counts().get(table, 0)}"
         if db.execute(query).fetchone():
-            raise BadInput(f"{store} is not empty: it has {table}. Restore into a new one")
+            raise BadInput(f"{store} is not empty: its table {table} has rows. Restore into a new one")
 
 
 def versions_in(db: sqlite3.Connection) -> Versions:
