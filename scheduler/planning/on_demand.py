@@ -19,13 +19,16 @@ from scheduler.config.schema.export import monitor_yaml
 from scheduler.fleet.checkers import Fleet
 from scheduler.fleet.routing import Router
 from scheduler.planning.on_demand_rounds import OnDemandRounds
-from scheduler.planning.on_demand_sender import OnDemandSender, over_at, time_limit
+from scheduler.planning.on_demand_sender import INTERRUPTED, OnDemandSender, over_at, time_limit
 from scheduler.state.base import Database
 from scheduler.state.on_demand import OnDemandRepository, StoredCheck
 
 PER_SECOND, BURST = 5, 50
 MAX_AHEAD = 3660 * DAY
 RETENTION = 30 * DAY
+INTERRUPTED_WORDS = (
+    "no result came before farcheck stopped; the request may have been sent, so it was not sent again"
+)
 
 
 CheckState = Literal["booked", "running", "finished"]
@@ -141,6 +144,8 @@ class OnDemandChecks:
 
     def _result(self, check: StoredCheck, region: str, now: int) -> RegionResult:
         if result := check.results.get(region):
+            if result.problem == INTERRUPTED:
+                return RegionResult(region, "unanswered", problem=INTERRUPTED_WORDS)
             return RegionResult(region, "answered", result.row, result.problem)
         if check.sent and now > over_at(check):
             problem = f"{region} did not answer; the check may have run, and can no longer start"

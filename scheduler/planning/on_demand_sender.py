@@ -2,6 +2,9 @@
 
 A checker starts no attempt later than the spec's interval after it was due, which bounds how long a published
 check can still run. A region that is known to have no checker is sent nothing, so its wait can end sooner.
+
+After a restart, a check that has no result is sent again if it only reads. Any other is marked as dispatched
+before it is published, and is published once: it may be lost, but is not repeated.
 """
 
 import asyncio
@@ -15,7 +18,7 @@ import msgspec
 from common.backoff import backoff
 from common.clock import MINUTE, SECOND, Clock, format_duration
 from common.errors import Unavailable
-from common.model.packs import Header
+from common.model.packs import BadMessage, Header, decode_spec
 from common.model.results import OnDemandResult
 from common.model.spec import Spec
 from common.tasks import wait_for
@@ -38,6 +41,8 @@ PERSON_WAITS = 3 * SECOND
 """How long a check for now waits for a region to have a checker."""
 BOOKING_WAITS = 10 * MINUTE
 """How long a booking waits for a region to have a checker, and then for each attempt to start."""
+INTERRUPTED = "interrupted"
+"""Stored as the problem of a dispatched check whose queue and checker ended with an earlier process."""
 
 
 class _Attempts(msgspec.Struct):
@@ -135,10 +140,12 @@ class OnDemandSender:
         regions = [region for region in check.regions if region not in check.results]
         wait = START_WITHIN if check.id in self._for_now else BOOKING_WAITS
         longer = (wait - START_WITHIN) * msgspec.json.decode(line, type=_Attempts).attempts
-        check = check._replace(at=self._start_time(check.at), time_limit=check.time_limit + longer)
+        at = check.at if check.dispatched else self._start_time(check.at)
+        check = check._replace(at=at, time_limit=check.time_limit + longer)
         self._rounds.expect(check.id, check.at, line)
         line = _with_wait(line, wait)
-        starts = await asyncio.gather(*(self._send_to(region, check, line) for region in regions))
+        once = not _only_reads(line)
+        starts = await asyncio.gather(*(self._send_to(region, check, line, once) for region in regions))
         limit = check.time_limit + max(starts, default=check.at) - check.at
         await _until_stored(partial(self._repository.mark_sent, check.id, check.at, limit))
         self._for_now.discard(check.id)
@@ -149,24 +156,36 @@ class OnDemandSender:
         now = self._clock()
         return at if now - at < START_WITHIN // 2 else now
 
-    async def _send_to(self, region: str, check: StoredCheck, line: bytes) -> int:
+    async def _send_to(self, region: str, check: StoredCheck, line: bytes, once: bool) -> int:
         """Return the time that the region was given, once nothing is left that a restart would lose."""
+        if region in check.dispatched:
+            if self._is_local(region):
+                await self._give_up(check.id, region, INTERRUPTED)
+            return max(check.at, self._clock())  # An earlier scheduler can have given it no later time.
+        if once and self._is_local(region):
+            # Until its time, a restart must find it not dispatched, or a booking would be lost.
+            await asyncio.sleep((check.at - self._clock()) / SECOND)
         if why := await self._wait_for_checker(region, check):
             await self._give_up(check.id, region, why)
             return check.at
+        if once:
+            await _until_stored(partial(self._repository.mark_dispatched, check.id, region))
         check = check._replace(at=self._start_time(check.at))
         key = check.id, region
         self._answered[key] = answered = asyncio.Event()
         try:
-            if refusal := await self._publish(region, check, line):
+            if refusal := await self._publish(region, check, line, once):
                 await self._give_up(check.id, region, f"could not be sent: {refusal}")
-            elif key in self.publish_problems or self._router.routes.of(region) == "local":
+            elif key in self.publish_problems or self._is_local(region):
                 # The local queue ends with this process, so the stored check is the only lasting copy.
                 await wait_for(answered, (over_at(check) - self._clock()) / SECOND)
         finally:
             del self._answered[key]
             self.publish_problems.pop(key, None)
         return check.at
+
+    def _is_local(self, region: str) -> bool:
+        return self._router.routes.of(region) == "local"
 
     async def _wait_for_checker(self, region: str, check: StoredCheck) -> str:
         """Return why the check is not sent, or an empty string as soon as it can be."""
@@ -177,7 +196,7 @@ class OnDemandSender:
             waited += SECOND
         return why and f"not sent, after a wait of {format_duration(patience)}: {why}"
 
-    async def _publish(self, region: str, check: StoredCheck, line: bytes) -> str:
+    async def _publish(self, region: str, check: StoredCheck, line: bytes, once: bool) -> str:
         """Return why the queue certainly did not take it. After any other failure it may have."""
         key = check.id, region
         pack = message(Header(region, check.at, trigger="api", ticket=check.id), [line])
@@ -189,7 +208,7 @@ class OnDemandSender:
                     return str(error)
                 log.warning("cannot publish an on-demand check to %s: %s", region, error)
                 self.publish_problems[key] = str(error)
-                if self._clock() > check.at + START_WITHIN:
+                if once or self._clock() > check.at + START_WITHIN:
                     break
                 await asyncio.sleep(backoff(attempt, first=0.5, longest=4))
             else:
@@ -208,6 +227,13 @@ async def _until_stored(write: Callable[[], Awaitable[None]]) -> None:
         except Unavailable as error:
             log.error("cannot note what became of an on-demand check: %s", error)
             await asyncio.sleep(5)
+
+
+def _only_reads(line: bytes) -> bool:
+    try:
+        return decode_spec(line).request.only_reads
+    except BadMessage:  # A newer version wrote it.
+        return False
 
 
 def _with_wait(line: bytes, wait: int) -> bytes:

@@ -12,7 +12,7 @@ from scheduler.state.faults import decoded
 
 MAX_BOOKED = 100_000
 MAX_DUE = 500
-_COLUMNS = "id, at, target, yaml, regions, time_limit, spec IS NULL"
+_COLUMNS = "id, at, target, yaml, regions, time_limit, spec IS NULL, dispatched"
 
 PART = "tickets"
 MIGRATIONS = [
@@ -24,7 +24,8 @@ MIGRATIONS = [
     CREATE INDEX booked_tickets ON tickets (at) WHERE spec IS NOT NULL;
     CREATE TABLE answers (
         ticket TEXT NOT NULL, region TEXT NOT NULL, answer BLOB NOT NULL, PRIMARY KEY (ticket, region));
-    """
+    """,
+    "ALTER TABLE tickets ADD COLUMN dispatched TEXT NOT NULL DEFAULT '';",
 ]
 
 
@@ -38,6 +39,8 @@ class StoredCheck(NamedTuple):
     sent: bool
     results: dict[str, OnDemandResult]
     """By region."""
+    dispatched: frozenset[str] = frozenset()
+    """The regions that may have been given it. Kept only for a check that must not be repeated."""
 
 
 class OnDemandRepository:
@@ -53,7 +56,7 @@ class OnDemandRepository:
         def work(db: Connection) -> None:
             if db.execute("SELECT count(*) FROM tickets WHERE spec IS NOT NULL").fetchone()[0] >= MAX_BOOKED:
                 raise BadInput(f"{MAX_BOOKED} checks are booked already; cancel some")
-            db.execute("INSERT INTO tickets VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            db.execute("INSERT INTO tickets VALUES (?, ?, ?, ?, ?, ?, ?, '')", row)
 
         await self._db.write(work)
 
@@ -80,6 +83,10 @@ class OnDemandRepository:
             return list(zip(_checks(db, rows), [row[-1] for row in rows], strict=True))
 
         return await self._db.read(work)
+
+    async def mark_dispatched(self, id_: str, region: str) -> None:
+        query = "UPDATE tickets SET dispatched = dispatched || ? WHERE id = ?"
+        await self._db.write(lambda db: db.execute(query, (f"{region} ", id_)))
 
     async def mark_sent(self, id_: str, at: int, time_limit: int) -> None:
         query = "UPDATE tickets SET at = ?, time_limit = ?, spec = NULL WHERE id = ?"
@@ -114,8 +121,10 @@ class OnDemandRepository:
 def _checks(db: Connection, rows: Sequence[Sequence[Any]]) -> list[StoredCheck]:
     """The checks of rows that begin with _COLUMNS, with their results."""
     checks = {
-        id_: StoredCheck(id_, at, target, yaml, regions.split(","), limit, bool(sent), {})
-        for id_, at, target, yaml, regions, limit, sent, *_ in rows
+        id_: StoredCheck(
+            id_, at, target, yaml, regions.split(","), limit, bool(sent), {}, frozenset(dispatched.split())
+        )
+        for id_, at, target, yaml, regions, limit, sent, dispatched, *_ in rows
     }
     answers = "SELECT ticket, region, answer FROM answers WHERE ticket IN ({})"
     for id_, region, blob in sorted(select_in(db, answers, list(checks))):

@@ -32,6 +32,11 @@ class MonitorRequest(Wire, frozen=True, tag_field="kind"):
             return with_port(address.strip("[]"), port)
         return address
 
+    @property
+    def only_reads(self) -> bool:
+        """Whether the request is known to change nothing at its target, so that a repeat is harmless."""
+        return False
+
     @classmethod
     def from_address(cls, address: str) -> dict[str, Any] | None:
         """The keys of the request for an address with one of `schemes`, or None if it does not fit."""

@@ -1,4 +1,7 @@
-"""An on-demand check is not lost in a restart, and never runs once it has been called over."""
+"""An on-demand check is not lost in a restart, and never runs once it has been called over.
+
+One that may change its target is published at most once.
+"""
 
 import asyncio
 
@@ -7,11 +10,15 @@ import pytest
 from common.clock import DAY, MINUTE, SECOND
 from common.errors import Unavailable
 from common.model.results import OnDemandResult
+from common.model.spec import HttpRequest, Spec
 from common.tasks import running
+from scheduler.config.schema.adhoc import monitor_from_mapping
 from tests.checker.pipeline.rig import running_checker
 from tests.scheduler.planning.test_ticks import CONFIG, beat
 from tests.support.virtual import EPOCH, MemoryDatabase, clock, spec, until, virtual
 from tests.support.virtual_scheduler import Queue, start_scheduler
+
+POST = Spec("order", HttpRequest("http://127.0.0.1:9/orders", "POST"), attempts=1)
 
 
 async def heartbeats(scheduler, *regions):
@@ -105,6 +112,79 @@ async def test_a_booking_in_a_local_queue_outlasts_a_restart(back_at, runs_at):
         await asyncio.sleep(1)
     assert queue.checks() == [("booked", "ams", runs_at)]
     assert await db.read(lambda c: c.execute("SELECT spec FROM tickets").fetchall()) == [(None,)]
+
+
+@pytest.mark.parametrize(("stop_at", "before", "after"), [(97.5, 0, 1), (101, 1, 0)])
+@virtual
+async def test_a_post_in_a_local_queue_is_sent_once_whenever_the_restart_comes(stop_at, before, after):
+    db = MemoryDatabase()
+    first = await start_scheduler(db, CONFIG, lost := Queue(), "local")
+    check = await first.on_demand.create(POST, ["ams"], EPOCH + 100 * SECOND)
+    async with running(first.on_demand.run(), heartbeats(first, "ams")):
+        await until(stop_at)
+    await until(500)
+    second = await start_scheduler(db, CONFIG, queue := Queue(), "local")
+    async with running(second.on_demand.run()):
+        await asyncio.sleep(1)
+    assert (len(lost.checks()), len(queue.checks())) == (before, after)
+    shown = await second.on_demand.get(check.id)
+    if before:
+        assert (shown.state, shown.at, shown.results[0].state) == ("finished", check.at, "unanswered")
+        assert "the request may have been sent" in shown.results[0].problem
+    else:
+        assert shown.state == "running"
+
+
+@virtual
+async def test_a_new_leader_sends_a_post_only_to_the_regions_that_were_not_given_it():
+    db, queue = MemoryDatabase(), Queue()
+    old = await start_scheduler(db, CONFIG, queue)
+    check = await old.on_demand.create(POST, ["all"], EPOCH + 100 * SECOND)
+    async with running(old.on_demand.run(), heartbeats(old, "ams")):
+        await until(200)
+    new = await start_scheduler(db, CONFIG, queue)
+    async with running(new.on_demand.run(), heartbeats(new, "ams", "syd")):
+        await until(210)
+    assert queue.checks() == [("order", "ams", 100), ("order", "syd", 200)]
+    assert [result.state for result in (await new.on_demand.get(check.id)).results] == ["waiting"] * 2
+
+
+@virtual
+async def test_a_post_that_the_queue_may_have_taken_is_not_published_again():
+    scheduler = await start_scheduler(MemoryDatabase(), CONFIG, queue := Queue())
+    publish = queue.publish
+
+    async def lose_the_reply(*arguments):
+        await publish(*arguments)
+        raise Unavailable("no answer in time")
+
+    queue.publish = lose_the_reply
+    async with running(scheduler.on_demand.run(), heartbeats(scheduler, "ams")):
+        check = await scheduler.on_demand.create(POST, ["ams"])
+        assert (await finished(scheduler, check)).results[0].state == "unanswered"
+    assert len(queue.sent) == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "only_reads"),
+    [
+        ({"request": {"url": "http://a.test"}}, True),
+        ({"request": {"url": "http://a.test", "method": "DELETE"}}, False),
+        ({"kind": "tcp", "request": {"host": "a.test", "port": 1}}, True),
+        ({"kind": "tcp", "request": {"host": "a.test", "port": 1, "send": "INCR n"}}, False),
+        ({"kind": "websocket", "request": {"url": "ws://a.test", "sendBase64": "AA=="}}, False),
+        ({"kind": "dns", "request": {"host": "a.test"}}, True),
+        *(
+            (
+                {"kind": "steps", "steps": [{"request": {"url": "http://a.test", "method": m}} for m in ms]},
+                is_so,
+            )
+            for ms, is_so in [(("GET", "HEAD"), True), (("GET", "POST"), False)]
+        ),
+    ],
+)
+def test_which_requests_may_be_repeated(keys, only_reads):
+    assert monitor_from_mapping("a", keys).spec.request.only_reads == only_reads
 
 
 @virtual

@@ -22,6 +22,10 @@ class DnsRequest(MonitorRequest, frozen=True, tag="dns"):
     records: tuple[Annotated[str, Mark("setting", record_type, "a record type")], ...] = ()
     """Types to ask for beyond those that the assertions name."""
 
+    @property
+    def only_reads(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         ascii_host(self.host)
         if self.resolver:

@@ -28,6 +28,10 @@ class GrpcRequest(MonitorRequest, frozen=True, tag="grpc"):
     """None for HTTP/2 in plain text."""
     proxy: ProxyUrl = ""
 
+    @property
+    def only_reads(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         ascii_host(self.host)
         parse_proxy(self.proxy)

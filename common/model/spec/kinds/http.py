@@ -30,6 +30,10 @@ class HttpRequest(MonitorRequest, frozen=True, tag="http"):
     def target(self) -> str:
         return self.url  # What the base would find, without its search on every check.
 
+    @property
+    def only_reads(self) -> bool:
+        return self.method in ("GET", "HEAD", "OPTIONS")
+
     def __post_init__(self) -> None:
         self.check_url(self.url)
         if self.method != "GET" and not TOKEN.fullmatch(self.method):

@@ -12,5 +12,9 @@ class IcmpRequest(MonitorRequest, frozen=True, tag="icmp"):
     host: Host
     ip_version: IpVersion | None = None
 
+    @property
+    def only_reads(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         ascii_host(self.host)

@@ -139,6 +139,10 @@ class StepsRequest(MonitorRequest, frozen=True, tag="steps"):
     def target(self) -> str:
         return self.steps[0].request.url
 
+    @property
+    def only_reads(self) -> bool:
+        return all(step.request.only_reads for step in self.steps)
+
     def __post_init__(self) -> None:
         if not 0 < len(self.steps) <= MAX_STEPS:
             raise ValueError(f"a monitor needs from 1 to {MAX_STEPS} steps")

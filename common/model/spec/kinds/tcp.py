@@ -38,6 +38,10 @@ class TcpRequest(MonitorRequest, frozen=True, tag="tcp"):
     binary_expect: BinaryExpect = b""
     proxy: ProxyUrl = ""
 
+    @property
+    def only_reads(self) -> bool:
+        return not (self.send or self.binary_send)
+
     def __post_init__(self) -> None:
         ascii_host(self.host)
         check_one_form("send", self.send, self.binary_send)

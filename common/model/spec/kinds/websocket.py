@@ -28,6 +28,10 @@ class WebsocketRequest(MonitorRequest, frozen=True, tag="websocket"):
     tls: Tls | None = None
     proxy: ProxyUrl = ""
 
+    @property
+    def only_reads(self) -> bool:
+        return not (self.send or self.binary_send)
+
     def __post_init__(self) -> None:
         self.parsed_url()
         check_one_form("send", self.send, self.binary_send)
