@@ -13,6 +13,7 @@ from scheduler.service import Scheduler
 from scheduler.state.audit import AuditRepository
 from scheduler.state.opening import open_database
 from scheduler.state.sessions import SessionRepository
+from scheduler.state.submissions import SubmissionRepository
 from scheduler.state.tokens import TokenRepository
 from scheduler.web.api.access import AccessApi
 from scheduler.web.api.checks import ChecksApi
@@ -33,6 +34,7 @@ from scheduler.web.auth.middleware import AuthMiddleware, add_headers
 from scheduler.web.auth.proxies import behind_proxies
 from scheduler.web.auth.roles import refuse_undeclared_routes, route
 from scheduler.web.auth.sessions import Sessions
+from scheduler.web.auth.submissions import Submissions
 from scheduler.web.auth.tokens import Tokens
 from scheduler.web.errors import explain_refusals
 from scheduler.web.health import health_routes
@@ -64,6 +66,7 @@ def build_app(scheduler: Scheduler) -> web.Application:
     tokens = Tokens(TokenRepository(scheduler.db), settings.dashboard_token, clock)
     sessions = Sessions(SessionRepository(db), tokens, clock)
     audit = AuditLog(AuditRepository(scheduler.db), clock)
+    submissions = Submissions(SubmissionRepository(scheduler.db), clock)
     limit = LoginLimit(tokens, clock)
     assets, cache = Assets(), StatusCache(scheduler.live_config, scheduler.alerts, clock)
     renderer = Renderer(assets, scheduler.live_config, scheduler.fleet, clock)
@@ -73,12 +76,14 @@ def build_app(scheduler: Scheduler) -> web.Application:
             await tokens.load()
             await sessions.load()
             await audit.load()
+            await submissions.sync()
             # Later this work would compete with checks for the interpreter, and take twice as long.
             renderer.prepare("overview.html", "private.html", "document.html", "parts.html")
             await cache.snapshot()
-            async with running(tokens.run(), audit.run()):
+            async with running(tokens.run(), audit.run(), submissions.run()):
                 yield
             await audit.save()
+            await submissions.sync()
 
     if same_secret(settings.dashboard_token, settings.cron_secret):
         log.warning("DASHBOARD_TOKEN is the same as CRON_SECRET, so every checker is an admin; change it")
@@ -88,7 +93,7 @@ def build_app(scheduler: Scheduler) -> web.Application:
             behind_proxies(settings.trusted_proxies),
             explain_refusals(renderer),
             auth.admit,
-            Actions(clock).once,
+            Actions(submissions, clock).once,
             refuse_ignored_parameters,
         ]
     )

@@ -9,7 +9,8 @@ from common.errors import BadInput, Unavailable
 from common.web import error_response
 from scheduler.planning.on_demand import TooManyChecks
 from scheduler.web.auth.login_limit import TooManyAttempts
-from scheduler.web.auth.middleware import CSRF_TOKEN, is_api
+from scheduler.web.auth.middleware import CSRF_TOKEN, is_api, read_form
+from scheduler.web.auth.submissions import OutcomeUnknown
 from scheduler.web.pages.rendering import Renderer
 
 _STATUSES: dict[type[Exception], int] = {
@@ -37,6 +38,9 @@ def explain_refusals(renderer: Renderer) -> Middleware:
     async def explain(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             return await handler(request)
+        except OutcomeUnknown:
+            form = await read_form(request)
+            return await renderer.page(request, "send_again.html", 409, path=request.raw_path, form=form)
         except REFUSALS as error:
             status, message, headers = describe(error)
         if is_api(request):

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from common.clock import Clock
-from common.errors import BadInput
+from common.errors import BadInput, Unavailable
 from scheduler.alerts.incidents import IncidentLog
 from scheduler.alerts.updates import DELETED, UpdateStatus
 from scheduler.holds.rules import require_known
@@ -21,6 +22,7 @@ from scheduler.web.api.incident_report import IncidentReport
 from scheduler.web.auth.roles import Caller
 
 MAX_TEXT = 4000
+ID_LENGTH = 20
 MAX_TITLE = 200
 MAX_AFFECTED = 100
 LATEST = "latest"
@@ -85,9 +87,19 @@ class IncidentUpdatesApi:
 
     async def open_incident(self, body: OpeningRequest, caller: Caller) -> IncidentReport:
         """Open an incident on the status page. It pages nobody, and leaves availability as it is."""
+        return await self._open(secrets.token_hex(ID_LENGTH // 2), body, caller)
+
+    async def open_once(self, key: str, body: OpeningRequest, caller: Caller) -> IncidentReport:
+        """The id comes from `key`, so a repeat is known even if the database never had the first."""
+        with suppress(Unavailable):
+            if earlier := await self.log.get(key[:ID_LENGTH]):
+                return await self.report(earlier.id)
+        return await self._open(key[:ID_LENGTH], body, caller)
+
+    async def _open(self, id: str, body: OpeningRequest, caller: Caller) -> IncidentReport:
         title, message = _title(body.title), _message(body.message)
         incident = Incident(
-            *(secrets.token_hex(10), "", title, body.impact, self.clock(), "Opened by hand", ()),
+            *(id, "", title, body.impact, self.clock(), "Opened by hand", ()),
             opened_by=caller.name,
             affects=self._known(body.monitors),
         )

@@ -1,7 +1,8 @@
 """Makes an action happen once however often it is submitted, and has the next page say what it did.
 
 A form is known by its path and its fields, and its `csrf` field differs each time that a page is loaded.
-A request to the API is known by its `Idempotency-Key`.
+A request to the API is known by its `Idempotency-Key`. Whole answers are kept in memory, and where a form
+led is also stored.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from scheduler.web.auth.idempotency import Answer, Answers
 from scheduler.web.auth.middleware import CSRF_TOKEN, READING, REFRESH_HEADER, is_api
 from scheduler.web.auth.roles import CALLER
 from scheduler.web.auth.sessions import MAX_SESSIONS
+from scheduler.web.auth.submissions import Submissions
 
 KEY_HEADER = "Idempotency-Key"
 AGE_HEADER = "Idempotency-Age"
@@ -28,6 +30,9 @@ SHOW_WITHIN = MINUTE
 
 MESSAGE = web.RequestKey("message", str)
 """On an action, what it has said. On the request for the page that follows, what to show."""
+FORM_KEY = web.RequestKey("form_key", str)
+"""On a submitted form, a digest in hex that each repeat of it shares."""
+_REPEATED = " The form was sent more than once, but acted on only once."
 
 _WORDS = {
     "check.run": "The check was started.",
@@ -42,6 +47,7 @@ _WORDS = {
     "maintenance.cancel": "The maintenance was cancelled.",
     "silence.add": "The silence was added.",
     "silence.end": "The silence was ended.",
+    "token.create": "Made the token {}. It is shown only once: if you missed it, revoke it and make another.",
     "token.revoke": "Revoked {}.",
 }
 """For each action in the audit log, with its detail. A handler that has better words calls `say`."""
@@ -53,7 +59,8 @@ def say(request: web.Request, message: str) -> None:
 
 
 class Actions:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, submissions: Submissions, clock: Clock) -> None:
+        self._submissions = submissions
         self._clock = clock
         self._answers = Answers(clock)
         self._messages: dict[str, tuple[int, str]] = {}
@@ -72,17 +79,34 @@ class Actions:
         return await (self._call(request, handler) if KEY_HEADER in request.headers else handler(request))
 
     async def _submit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        def remember(response: web.StreamResponse) -> Answer:
-            # A page in answer to a form is a refusal or a preview, unless the audit log says otherwise.
-            acted = hdrs.LOCATION in response.headers or bool(request[CALLER].done and response.status < 400)
-            return Answer.of(response, final=acted, message=request.get(MESSAGE, _describe(request)))
-
         sender = _digest(request[CSRF_TOKEN], request.headers.get("X-CSRF-Token", ""))
         key = sender + await _fingerprint(request)
-        response, answer, repeated = await self._run(key, key, partial(handler, request), remember)
+        request[FORM_KEY] = hashlib.sha256(key).hexdigest()
+        handle = partial(self._handle_unless_stored, request, handler)
+        response, answer, repeated = await self._run(key, key, handle, partial(_form_answer, request))
         if hdrs.LOCATION in response.headers and answer.message:
-            more = " The form was sent more than once, but acted on only once." if repeated else ""
-            self._leave_message(request[CSRF_TOKEN], answer.message + more)
+            said = answer.message.removesuffix(_REPEATED) + _REPEATED if repeated else answer.message
+            self._leave_message(request[CSRF_TOKEN], said)
+        return response
+
+    async def _handle_unless_stored(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """A form that is cancelled, as when the scheduler stops, stays stored without an outcome."""
+        key = request[FORM_KEY]
+        if earlier := await self._submissions.begin(key):
+            say(request, earlier.message and earlier.message + _REPEATED)
+            return web.Response(status=303, headers={hdrs.LOCATION: earlier.location})
+        try:
+            request[CALLER].require("viewer")  # The token may have been revoked while the form was stored.
+            response = await _with_redirects(partial(handler, request))
+        except Exception:
+            await self._submissions.forget(key)
+            raise
+        if (answer := _form_answer(request, response)).final:
+            # A page is not stored, since it may show a new token.
+            location = response.headers.get(hdrs.LOCATION, request.rel_url.raw_path)
+            await self._submissions.finish(key, location, answer.message)
+        else:
+            await self._submissions.forget(key)
         return response
 
     async def _call(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -119,10 +143,7 @@ class Actions:
 
         async def act() -> Answer:
             nonlocal own
-            try:
-                own = await handle()
-            except web.HTTPRedirection as redirect:
-                own = web.Response(status=redirect.status, headers=redirect.headers)
+            own = await _with_redirects(handle)
             return remember(own)
 
         answer = await self._answers.once(key, fingerprint, act)
@@ -138,6 +159,19 @@ class Actions:
         left_at, message = self._messages.pop(request[CSRF_TOKEN], (0, ""))
         if self._clock() - left_at < SHOW_WITHIN:
             request[MESSAGE] = message
+
+
+async def _with_redirects(handle: Callable[[], Awaitable[web.StreamResponse]]) -> web.StreamResponse:
+    try:
+        return await handle()
+    except web.HTTPRedirection as redirect:
+        return web.Response(status=redirect.status, headers=redirect.headers)
+
+
+def _form_answer(request: web.Request, response: web.StreamResponse) -> Answer:
+    # A page in answer to a form is a refusal or a preview, unless the audit log says otherwise.
+    acted = hdrs.LOCATION in response.headers or bool(request[CALLER].done and response.status < 400)
+    return Answer.of(response, final=acted, message=request.get(MESSAGE, _describe(request)))
 
 
 def _describe(request: web.Request) -> str:

@@ -23,7 +23,7 @@ from scheduler.web.api.incident_updates import (
     UpdateRequest,
 )
 from scheduler.web.api.incidents import IncidentQuery, IncidentsApi, NoteRequest, RetractionRequest
-from scheduler.web.auth.actions import say
+from scheduler.web.auth.actions import FORM_KEY, say
 from scheduler.web.auth.middleware import read_form
 from scheduler.web.auth.roles import CALLER, route
 from scheduler.web.errors import describe
@@ -80,7 +80,7 @@ class IncidentPages:
         fields = await _fields(request)
         try:
             body = _body(fields, OpeningRequest)
-            incident = await self.api.updates.open_incident(body, request[CALLER])
+            incident = await self.api.updates.open_once(request[FORM_KEY], body, request[CALLER])
         except (BadInput, Unavailable) as error:
             return await self._new(request, *describe(error)[:2], fields)
         say(request, "The incident was opened.")
