@@ -150,6 +150,24 @@ async def test_a_new_leader_sends_a_post_only_to_the_regions_that_were_not_given
 
 
 @virtual
+async def test_a_booked_post_waits_until_it_can_be_marked_as_dispatched():
+    db = MemoryDatabase()
+    scheduler = await start_scheduler(db, CONFIG, queue := Queue())
+    await scheduler.on_demand.create(POST, ["ams"], EPOCH + 10 * SECOND)
+
+    async def refuse(work):
+        raise Unavailable("the disk is full")
+
+    db.write = refuse
+    async with running(scheduler.on_demand.run(), heartbeats(scheduler, "ams")):
+        await until(100)
+        assert not queue.sent
+        del db.write
+        await until(110)
+    assert queue.checks() == [("order", "ams", pytest.approx(103, abs=3))]
+
+
+@virtual
 async def test_a_post_that_the_queue_may_have_taken_is_not_published_again():
     scheduler = await start_scheduler(MemoryDatabase(), CONFIG, queue := Queue())
     publish = queue.publish
