@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta
@@ -118,7 +119,7 @@ class Config:
     adapt: Callable[["Config"], "Config"] | None = field(default=None, compare=False, repr=False)
     """What `up` has done to these monitors to run them on one machine, and must do to applied ones too."""
 
-    @property
+    @cached_property
     def regions(self) -> list[str]:
         return sorted({region for m in self.monitors.values() if m.is_checked for region in m.regions})
 

@@ -30,8 +30,12 @@ class Definition(NamedTuple):
 Definitions = dict[str, Definition]
 
 
-def define(monitors: Iterable[Monitor], key: str) -> Definitions:
+def define(monitors: Iterable[Monitor], key: str, known: Definitions | None = None) -> Definitions:
+    """`known` has earlier definitions of monitors whose spec is the same. Their digests are reused."""
+
     def digest(monitor: Monitor) -> bytes:
+        if known and (earlier := known.get(monitor.id)):
+            return earlier.digest
         text = msgspec.json.encode((monitor.id, monitor.spec.request, monitor.spec.assertions))
         return hmac.digest(key.encode(), text, "sha256")[:DIGEST_BYTES]
 

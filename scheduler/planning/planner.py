@@ -13,15 +13,18 @@ from scheduler.config.model import Monitor
 
 
 class Planner:
-    def __init__(self, monitors: Iterable[Monitor], window: int) -> None:
-        active = [m for m in monitors if m.is_checked and m.regions]
-        self.longest_check = max((m.spec.timeout * m.spec.attempts for m in active), default=0)
-        self._take(entries_of(active, window))
+    def __init__(self, monitors: Iterable[Monitor], window: int, known: Iterable[Entry] = ()) -> None:
+        """`known` has earlier entries, for this window, of monitors whose spec is the same."""
+        active = {m.id: m for m in monitors if m.is_checked and m.regions}
+        self.longest_check = max((m.spec.timeout * m.spec.attempts for m in active.values()), default=0)
+        kept = {entry.id: entry for entry in known if entry.id in active}
+        made = entries_of((m for key, m in active.items() if key not in kept), window)
+        self._take(_placed(sorted([*kept.values(), *made]), active))
 
     def rescheduled(self, monitors: Mapping[str, Monitor]) -> "Planner":
         """Return a planner for the same monitors with other schedules, without encoding them again."""
         planner = copy(self)
-        planner._take([Entry(*entry[:-1], monitors[entry.id].schedule) for entry in self.entries])
+        planner._take(_placed(self.entries, monitors))
         return planner
 
     def _take(self, entries: list[Entry]) -> None:
@@ -70,6 +73,14 @@ class Planner:
         return batches_of(
             cron_timestamp, [e for e in entries if e.schedule not in closed] if closed else entries
         )
+
+
+def _placed(entries: list[Entry], monitors: Mapping[str, Monitor]) -> list[Entry]:
+    """Number the entries, and give each its monitor's regions and schedule. The spec decides the rest."""
+    return [
+        Entry(offset, key, position, interval, minute, line, monitors[key].regions, monitors[key].schedule)
+        for position, (offset, key, _, interval, minute, line, _, _) in enumerate(entries)
+    ]
 
 
 def _moves(entries: list[Entry], start: int) -> dict[int, list[Entry]]:

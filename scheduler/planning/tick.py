@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from common.clock import MINUTE, SECOND, Clock, floor, iso
 from common.model.packs import Header
+from common.model.spec import Spec
 from common.transports.base import topic_name
 from scheduler.batches import HALF_MINUTE, Entry, RegionBatch, batches_of, messages_by_topic, respread
 from scheduler.conditions import Condition
@@ -41,6 +42,23 @@ class _Monitors(NamedTuple):
     planner: Planner
     roster: Roster
     definitions: definitions.Definitions
+    specs: Mapping[str, Spec]
+    """What the entries and digests were made from."""
+    long_intervals: set[str]
+    """The monitors with an interval above RECHECK_ABOVE."""
+
+
+def _plan_monitors(monitors: Sequence[Monitor], window: int, key: str, before: _Monitors) -> _Monitors:
+    """Encode and digest only the specs that are new since `before`.
+
+    Specs are immutable, and an edit of a set keeps the objects of those that it leaves alone.
+    """
+    specs = {m.id: m.spec for m in monitors}
+    same = {id: known for id, known in before.definitions.items() if specs.get(id) is before.specs[id]}
+    planner = Planner(monitors, window, (entry for entry in before.planner.entries if entry.id in same))
+    long_intervals = {entry.id for entry in planner.entries if entry.interval > RECHECK_ABOVE}
+    defined = definitions.define(monitors, key, same)
+    return _Monitors(planner, _roster(planner.entries), defined, specs, long_intervals)
 
 
 def _roster(entries: Iterable[Entry]) -> Roster:
@@ -87,16 +105,14 @@ class Ticker:
         self._checked_planner: Planner | None = None
         self._checking = asyncio.Lock()
         self._underway: set[int] = set()
-        self.configure(())
+        self._current = _Monitors(Planner((), window), _roster(()), {}, {}, set())
 
     def configure(self, monitors: Iterable[Monitor]) -> None:
         """Safe to call from another thread."""
-        monitors = list(monitors)
-        planner = Planner(monitors, self._window)
-        self._current = _Monitors(planner, _roster(planner.entries), definitions.define(monitors, self._key))
+        self._current = _plan_monitors(list(monitors), self._window, self._key, self._current)
         if self._router.failing:
             # A topic that is no longer used would count as failing for good.
-            uses = {(entry.regions, entry.interval == HALF_MINUTE) for entry in planner.entries}
+            uses = {(entry.regions, entry.interval == HALF_MINUTE) for entry in self.planner.entries}
             used = {topic_name(region, half_minute=half) for regions, half in uses for region in regions}
             self._router.forget_failures(keep=used)
 
@@ -150,8 +166,7 @@ class Ticker:
     async def tick(self, minute: int) -> bool:
         """Publish whatever of this minute has not been. False if some region could not be reached."""
         await self._follow_clock()
-        long_intervals = {entry.id for entry in self.planner.entries if entry.interval > RECHECK_ABOVE}
-        self._pending |= self._ledger.take_missed_rounds(long_intervals)
+        self._pending |= self._ledger.take_missed_rounds(self._current.long_intervals)
         if self._pending and not self._checking.locked():
             return (await asyncio.gather(self._tick(minute), self.check_changed()))[0]
         return await self._tick(minute)
@@ -164,7 +179,7 @@ class Ticker:
         """
         await self._follow_clock()
         async with self._checking:
-            planner, _, current = self._current
+            planner, _, current, *_ = self._current
             if self._checked is None:
                 saved = self._ledger.definitions
                 self._checked = current if saved is None else definitions.decode(saved)
@@ -193,7 +208,7 @@ class Ticker:
         cronTimestamp, so a check of one of those would start later and yet be ignored as older.
         """
         await self._follow_clock()
-        planner, _, current = self._current
+        planner, _, current, *_ = self._current
         self._checked, self._checked_planner, self._pending = current, planner, set()
         self._run_all_at = self._ledger.own_timestamp(self._clock(), extra=True)
         closed = planner.closed(self._run_all_at)
