@@ -23,7 +23,7 @@ from scheduler.config.sources.sets import (
 )
 from scheduler.live_config import LiveConfig
 from scheduler.state.base import Database
-from scheduler.state.faults import DECODE_ERRORS
+from scheduler.state.faults import DECODE_ERRORS, NothingStored
 from scheduler.state.sets import KEPT_VERSIONS, SetRepository, SetVersion, decode, encode
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,7 @@ class AppliedSets:
         self.unreadable: set[str] = set()
         self._problem = ""
         """Why no set has been read since the start."""
+        self._nothing_stored = False
         self._repository = SetRepository(db)
         self._config = config
         self._clock = clock
@@ -77,7 +78,7 @@ class AppliedSets:
             await self._try_to_load()
 
     def conditions(self) -> Iterator[Condition]:
-        if self._problem:
+        if self._problem and not self._nothing_stored:
             cause = f"the applied sets cannot be read, so their monitors are not checked: {self._problem}"
             yield Condition("sets", "", self._clock(), cause, "bring the database back")
         for name in sorted(self.unreadable):
@@ -239,9 +240,12 @@ class AppliedSets:
             try:
                 await self._load()
             except Unavailable as error:
-                if not self._loaded and not self._problem:
+                if self._loaded:
+                    return
+                known, self._problem = self._problem, str(error)
+                self._nothing_stored = isinstance(error, NothingStored)
+                if not known:
                     log.error("cannot read the applied sets, and will try again: %s", error)
-                    self._problem = str(error)
                     await live.use(live.files, {}, await live.combined(live.files, {}, complete=False))
 
     async def _load(self) -> None:

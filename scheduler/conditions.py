@@ -8,6 +8,7 @@ from common.clock import MINUTE, SECOND
 
 NEWS_FOR = 10 * MINUTE
 """How long a single event, such as a rejected row, stays a condition."""
+STATE_FILE = "state.db"
 
 Kind = Literal[
     "tick",
@@ -107,5 +108,7 @@ class Condition(Struct, frozen=True, rename="camel"):
         return f"{self.kind}:{self.subject}" if self.subject else self.kind
 
     def is_explained_by(self, other: "Condition") -> bool:
+        if self.kind in ("unwritable", "disk"):  # The files share a disk, and one alert speaks for it.
+            return self.key != other.key == f"unwritable:{STATE_FILE}"
         same_place = not KINDS[other.kind].regional or other.subject in ("", self.subject)
         return same_place and other.kind in KINDS[self.kind].effect_of

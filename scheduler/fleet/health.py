@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from common.clock import MINUTE, SECOND, Clock
 from common.words import counted
 from scheduler.alerts.service import Alerts
-from scheduler.conditions import KINDS, Condition
+from scheduler.conditions import KINDS, STATE_FILE, Condition
 from scheduler.config.model import Monitor
 from scheduler.fleet.checkers import Fleet
 from scheduler.fleet.paging import NAMED_MONITORS, Outlook, Paging, would_page
@@ -28,7 +28,7 @@ IDLE_AFTER = MINUTE
 EFFECTS_LAST = 4 * MINUTE
 """How long a condition that was alerted goes on explaining its effects, once it has cleared."""
 _STATE_DATABASE = {
-    "sqlite": ("state.db", "free or repair the disk that holds DATA_DIR"),
+    "sqlite": (STATE_FILE, "free or repair the disk that holds DATA_DIR"),
     "postgres": ("PostgreSQL", "see that it is running, can be reached and has room"),
 }
 

@@ -74,7 +74,7 @@ class Holds:
             log.error("stopping without saving the changes to %d silences and maintenance windows", len(lost))
 
     def conditions(self) -> Iterator[Condition]:
-        if not self.store.loaded:
+        if not (self.store.loaded or self.store.nothing_stored):
             cause = f"silences and maintenance cannot be read, so they hold nothing: {self.store.problem}"
             yield Condition("holds", "", self._clock(), cause, "bring the database back")
 

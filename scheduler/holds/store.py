@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from common.errors import Unavailable
 from scheduler.state.base import Database
+from scheduler.state.faults import NothingStored
 from scheduler.state.holds import Hold, HoldRepository, SavedHolds, TagHistory
 
 log = logging.getLogger(__name__)
@@ -16,6 +17,8 @@ class HoldStore:
         self.holds: dict[str, Hold] = {}
         self.tags: Mapping[str, TagHistory] = {}
         self.loaded = False
+        self.nothing_stored = False
+        """Whether the last load failed only because a new database has no tables yet."""
         self.problem = ""
         """Why the database and memory differ."""
         self.unsaved: set[str] = set()
@@ -43,6 +46,7 @@ class HoldStore:
         try:
             saved = await self._repository.load()
         except Unavailable as error:
+            self.nothing_stored = isinstance(error, NothingStored)
             self._fail("read", error)
             return
         self.holds, self.tags = saved.holds | self.holds, {**self.tags, **saved.tags}

@@ -17,7 +17,15 @@ from common.errors import BadInput, Unavailable
 from scheduler.conditions import Condition
 from scheduler.state import migrations, salvage, space
 from scheduler.state.base import Dialect
-from scheduler.state.faults import DECODE_ERRORS, Undecodable, is_damage, is_disk_error, result_code
+from scheduler.state.faults import (
+    DECODE_ERRORS,
+    NothingStored,
+    Undecodable,
+    disk_reason,
+    is_damage,
+    is_disk_error,
+    result_code,
+)
 from scheduler.state.lock import SharedLock
 from scheduler.state.presence import Presence
 from scheduler.state.repair import Repairs
@@ -63,6 +71,7 @@ class SqliteDatabase:
         self._parts: Mapping[str, Sequence[str]] = {}
         self._migrated = True
         self._unwritable: Condition | None = None
+        self._set_up_failed = False
         self._checking: Future[None] | None = None
         self._lock = SharedLock()
         """Shared by transactions. Whatever closes their connections holds it alone."""
@@ -73,7 +82,9 @@ class SqliteDatabase:
         self._writer = ThreadPoolExecutor(1, "sqlite-write")
         self._readers = ThreadPoolExecutor(3, "sqlite-read")
         self._presence = Presence(path)
+        self._is_new = False
         try:
+            self._is_new = not (path.exists() and path.stat().st_size)
             self._create()
         except OSError as error:
             if not is_disk_error(error):
@@ -123,11 +134,12 @@ class SqliteDatabase:
         return self._repairs.count
 
     def conditions(self) -> list[Condition]:
-        """Asking also starts the replacement of a lost file, which an idle database would not notice."""
+        """Asking also starts what an idle database would not: replacing a lost file, or a failed setup."""
         lost = self._presence.condition()
         with suppress(OSError, RuntimeError):  # The disk may be failing, or the database closed.
-            if self._presence.lost() and (not self._checking or self._checking.done()):
-                self._checking = self._writer.submit(self._run, partial(self._write, lambda db: None))
+            due = self._presence.lost() or self._set_up_failed
+            if due and (not self._checking or self._checking.done()):
+                self._checking = self._writer.submit(self._run, self._set_up)
         conditions = [
             self._unwritable,
             self._repairs.unrepaired or lost or salvage.condition(self._repairs.kept),
@@ -154,9 +166,13 @@ class SqliteDatabase:
                 if is_damage(error) and self._repairs.start(error, repairs):
                     continue
                 if not self._migrated and (unwritable := self._unwritable):  # That is why a table is missing.
-                    raise Unavailable(unwritable.cause) from error
+                    raise (NothingStored if self._is_new else Unavailable)(unwritable.cause) from error
                 raise Unavailable(f"{self.path.name}: {error}") from error
         raise Unavailable(f"{self.path.name} is damaged, and is being repaired")
+
+    def _set_up(self) -> None:
+        self._write(lambda db: None)
+        self._note_writable()
 
     def _start_over_if_lost(self) -> None:
         if not self._presence.lost():
@@ -222,9 +238,8 @@ class SqliteDatabase:
         self._apply_migrations(db)
         result = _transact(db, "BEGIN IMMEDIATE", work)
         # A transaction that changes nothing succeeds on a full disk too.
-        if self._unwritable and db.total_changes > changes:
-            self._unwritable = None
-            log.info("%s can be written again", self.path)
+        if db.total_changes > changes:
+            self._note_writable()
         return result
 
     def _apply_migrations(self, db: sqlite3.Connection) -> None:
@@ -234,14 +249,21 @@ class SqliteDatabase:
                     migrations.apply(db, part, steps)
                 self._migrated = True
 
+    def _note_writable(self) -> None:
+        self._set_up_failed = False
+        if self._unwritable:
+            self._unwritable = None
+            log.info("%s can be written again", self.path)
+
     def _note_unwritable(self, error: Exception) -> None:
+        self._set_up_failed |= not self._migrated
         if not self._unwritable:
             log.error("cannot write to %s: %s", self.path, error)
             self._unwritable = Condition(
                 "unwritable",
                 self.path.name,
                 self._clock(),
-                f"cannot write to {self.path.name}: {getattr(error, 'strerror', error)}",
+                f"cannot write to {self.path.name}: {disk_reason(error, self.path.parent)}",
                 "free space on the disk that holds DATA_DIR, or enlarge or repair it; no restart is needed",
             )
 

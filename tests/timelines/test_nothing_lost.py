@@ -26,7 +26,7 @@ async def test_up_starts_on_a_full_disk_pages_and_then_writes_every_row(tmp_path
             await eventually(lambda: fleet.heard("pager") == ["m0 down"], 120)
             await asyncio.sleep(45)
             assert not any(minute["done"] for minute in (await fleet.status())["minutes"])
-            assert fleet.heard("ops")
+            assert fleet.heard("ops") == ["unwritable:state.db trouble"]
             probes = sum(map(len, fleet.target.hits().values()))
             filler.unlink()
 
