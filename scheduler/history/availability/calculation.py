@@ -1,12 +1,11 @@
 """Turns terms, runs and incidents into each monitor's times. Nothing here reads a clock or does I/O."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import starmap
-from operator import itemgetter
-from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from common.clock import DAY, MINUTE, SECOND
 from scheduler.config.calendars import Excluded, Schedule
@@ -21,30 +20,28 @@ GRACE = 30 * SECOND
 """An interval with no result is owed only this long after its end, since its check may still be running."""
 
 
-class Subject(NamedTuple):
+class Subject(Struct, gc=False):
     """One monitor, as the calculation needs it."""
 
-    id: str
     terms: Sequence[Term]
     schedules: Sequence[Schedule | None]
-    """One for each term."""
+    """One for each term, or none at all if no term has one."""
 
 
 def timelines(subjects: Sequence[Subject], stored: Stored, edges: Array, now: int) -> list[Timeline]:
     """Work out each monitor's times between each edge and the next. No edge is after `now`."""
-    lanes = {subject.id: number * LANE for number, subject in enumerate(subjects)}
     active, edge_intervals, due = _terms(subjects, now)
     closed, maintenance = _excluded(subjects, int(edges[0]) - MARGIN, int(edges[-1]) + MINUTE)
     excluded = closed | maintenance
-    run_starts, first_dues, run_ends = _points(stored.runs, lanes, 3, now)
+    run_starts, first_dues, run_ends = _points(stored.runs, 3, now)
     runs = Spans.of(run_starts, run_ends)
     seen = runs - (edge_intervals - active)
     observed = seen - excluded
     # A check is not made, or not counted, in a minute that is partly in maintenance.
     owed = observed | (due - closed - maintenance.widened(MINUTE))
 
-    began, ends = _points(stored.incidents, lanes, 2, now)
-    is_down = np.array([incident[3] for incident in stored.incidents], bool)
+    began, ends = _points(stored.incidents, 2, now)
+    is_down = stored.incidents[:, 3].astype(bool)
     starts = _from_start_of_run(began, runs, run_starts, first_dues)
     down, degraded = (Spans.of(starts[chosen], ends[chosen]) for chosen in (is_down, ~is_down))
     down = _from_reopening(down, excluded, subjects)
@@ -62,11 +59,10 @@ def timelines(subjects: Sequence[Subject], stored: Stored, edges: Array, now: in
     return [Timeline(t, list(starmap(Times, own))) for t, own in zip(totals, steps.tolist(), strict=True)]
 
 
-def _points(rows: Sequence[Any], lanes: Mapping[str, int], columns: int, now: int) -> list[Array]:
-    """Place the times that follow each row's monitor in its lane. None, and the future, become `now`."""
-    offsets = np.fromiter(map(lanes.__getitem__, map(itemgetter(0), rows)), np.int64, len(rows))
-    times = (np.fromiter(map(itemgetter(n), rows), float, len(rows)) for n in range(1, columns + 1))
-    return [offsets + np.fmin(column, now).astype(np.int64) for column in times]
+def _points(rows: Array, columns: int, now: int) -> list[Array]:
+    """Place the times that follow each row's monitor in its lane. The future becomes `now`."""
+    lanes = rows[:, 0] * LANE
+    return [lanes + np.minimum(rows[:, column], now) for column in range(1, columns + 1)]
 
 
 def _terms(subjects: Sequence[Subject], now: int) -> tuple[Spans, Spans, Spans]:
@@ -75,7 +71,7 @@ def _terms(subjects: Sequence[Subject], now: int) -> tuple[Spans, Spans, Spans]:
     lanes = np.repeat(np.arange(len(subjects)) * LANE, [len(subject.terms) for subject in subjects])
     interval = np.array([term.interval for term in terms], np.int64)
     start = np.minimum(np.array([term.start for term in terms], np.int64), now)
-    end = np.fmin(np.array([term.end for term in terms], float), now).astype(np.int64)
+    end = np.minimum(np.array([now if term.end is None else term.end for term in terms], np.int64), now)
 
     def down(times: Array) -> Array:
         return times - times % interval
@@ -93,9 +89,10 @@ def _terms(subjects: Sequence[Subject], now: int) -> tuple[Spans, Spans, Spans]:
 def _excluded(subjects: Sequence[Subject], start: int, end: int) -> tuple[Spans, Spans]:
     """Return the closed hours and the maintenance. A term's calendars apply until the next term begins."""
     users: dict[Schedule, list[tuple[int, int, int]]] = defaultdict(list)
-    for number, (_, terms, schedules) in enumerate(subjects):
-        for place, schedule in enumerate(schedules):
+    for number, subject in enumerate(subjects):
+        for place, schedule in enumerate(subject.schedules):
             if schedule:
+                terms = subject.terms
                 until = terms[place + 1].start if place + 1 < len(terms) else LANE
                 users[schedule].append((number * LANE, terms[place].start if place else 0, until))
     found = [(s.excluded(max(start, 0), end), np.array(own)) for s, own in users.items()]

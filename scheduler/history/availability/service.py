@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 
 import numpy as np
-from msgspec.structs import astuple
 
 from common.clock import DAY, HOUR, SECOND, Clock, floor
 from common.errors import Unavailable
 from common.tasks import retry_until
-from scheduler.config.intervals import Intervals
+from scheduler.config.intervals import FOREVER, Intervals
 from scheduler.config.model import Config
 from scheduler.history.availability.backfill import Backfill, PastRounds
 from scheduler.history.availability.calculation import MARGIN, Subject, timelines
@@ -22,6 +21,7 @@ from scheduler.history.availability.spans import LANE
 from scheduler.history.base import Window
 from scheduler.history.sql import availability as tables
 from scheduler.history.sql.availability import Stored, Term
+from scheduler.history.sql.samples import Array
 from scheduler.history.sql.store import HISTORY_DAYS
 from scheduler.state.alert_types import Incident
 from scheduler.state.base import Database
@@ -146,23 +146,36 @@ class Availability:
                 present = monitor.schedule if monitor else None
             else:
                 present = last_had(terms[-1].calendars, declared.get(key, ()))
-            subjects.append(Subject(key, terms, [as_it_was(term.calendars, present) for term in terms]))
+            if present is None and len(terms) == 1 and not terms[0].calendars:  # as most monitors are
+                subjects.append(Subject(terms, ()))
+            else:
+                subjects.append(Subject(terms, [as_it_was(term.calendars, present) for term in terms]))
         return subjects
 
     async def _read(self, keys: Sequence[str], start: int, end: int) -> Stored:
         """Memory is copied first, so that nothing is missed by being saved meanwhile."""
-        if not (wanted := set(keys)):
-            return Stored([], [])
-        runs = [astuple(run) for run in self.recorder.unsaved.values() if run.monitor in wanted]
+        if not (places := {key: place for place, key in enumerate(keys)}):
+            return Stored(_table([]), _table([]))
+        runs = [
+            (places[run.monitor], run.start, run.first_due, run.end)
+            for run in self.recorder.unsaved.values()
+            if run.monitor in places
+        ]
         unsaved = {
-            (each.monitor_id, each.started_at, each.status == "down"): each
+            (places[each.monitor_id], each.started_at, each.status == "down"): each
             for each in self.unsaved_incidents()
-            if each.monitor_id in wanted
+            if each.monitor_id in places
         }
         stored = await self._db.read(partial(tables.read, monitors=keys, start=start, end=end))
-        incidents = [row for row in stored.incidents if not unsaved or (*row[:2], row[3]) not in unsaved]
-        incidents += [(*key[:2], i.ended_at, key[2]) for key, i in unsaved.items() if not i.retracted]
-        return Stored(stored.runs + runs, incidents)
+        saved = stored.incidents
+        if unsaved:
+            saved = saved[np.array([tuple(key) not in unsaved for key in saved[:, [0, 1, 3]].tolist()], bool)]
+        incidents = [
+            (place, began, FOREVER if each.ended_at is None else each.ended_at, down)
+            for (place, began, down), each in unsaved.items()
+            if not each.retracted
+        ]
+        return Stored(np.concatenate([stored.runs, _table(runs)]), np.concatenate([saved, _table(incidents)]))
 
     @contextmanager
     def _warning_once(self, words: str) -> Iterator[None]:
@@ -182,3 +195,7 @@ class Availability:
     def _require_loaded(self) -> None:
         if not self.recorder.loaded:
             raise Unavailable("the record of observed time has not been read from the database yet")
+
+
+def _table(rows: Sequence[tuple[int, int, int, int]]) -> Array:
+    return np.array(rows, np.int64).reshape(-1, 4)

@@ -1,12 +1,15 @@
 """The tables of availability. They are in the state database, so they do not depend on where rows go."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
-from scheduler.history.sql.dialects import Rows, dialect
+from scheduler.config.intervals import FOREVER
+from scheduler.history.sql.dialects import Rows, dialect, select_integers
+from scheduler.history.sql.samples import Array
 from scheduler.state.base import Connection, placeholders
 from scheduler.state.faults import decoded
 
@@ -37,7 +40,6 @@ MIGRATIONS = [
     """
 ]
 
-_MONITORS_A_QUERY = 2000
 _PRUNE_ROWS = 5000
 _KEY = "ON CONFLICT (monitor, started_at) DO"
 _EXTEND = f"""{_KEY} UPDATE SET ended_at = excluded.ended_at
@@ -69,10 +71,12 @@ class Run(Struct, gc=False):
 
 
 class Stored(NamedTuple):
-    runs: list[Any]
+    """Tables of four integers a row. The first is a monitor's place among those that were asked for."""
+
+    runs: Array
     """Each has the fields of a Run."""
-    incidents: list[Any]
-    """Each is a monitor, a start, an end or None, and whether it was down and not just degraded."""
+    incidents: Array
+    """Each is a monitor, a start, an end or FOREVER, and whether it was down and not just degraded."""
 
 
 def load(db: Connection) -> tuple[list[Term], dict[str, bytes]]:
@@ -108,26 +112,24 @@ def prune(db: Connection, before: int) -> bool:
 
 
 def read(db: Connection, monitors: Sequence[str], start: int, end: int) -> Stored:
-    """Read the runs, and the incidents that were not retracted, which touch a range."""
-    sql, stored = dialect(db), Stored([], [])
+    """Read the runs, and the incidents that were not retracted, which touch a range.
+
+    Each monitor is a parameter, so there must be no more than a few thousand.
+    """
+    wanted = f"(VALUES {', '.join(f'({number}, ?)' for number in range(len(monitors)))}) AS wanted"
+    touching = "= wanted.column2 AND started_at <= ? AND (ended_at >= ? OR ended_at IS NULL)"
+    ended = f"coalesce(ended_at, {FOREVER})"
     # Searching an incident's JSON is exact, because a quote within a text is escaped there.
-    has = sql.contains.format("incident")
-    for at in range(0, len(monitors), _MONITORS_A_QUERY):
-        some = monitors[at : at + _MONITORS_A_QUERY]
-        values = [*some, end, start]
-        touching = f"IN ({placeholders(some)}) AND started_at <= ? AND (ended_at >= ? OR ended_at IS NULL)"
-        columns = "monitor, started_at, first_due, ended_at"
-        stored.runs.extend(sql.select(db, columns, f"observed_runs WHERE monitor {touching}", values))
-        for columns, source, more in (
-            (
-                f"monitor_id, started_at, ended_at, {has}",
-                "incidents WHERE retracted = 0 AND monitor_id",
-                [_DOWN],
-            ),
-            ("monitor, started_at, ended_at, 1", "sampled_outages WHERE monitor", []),
-        ):
-            stored.incidents.extend(sql.select(db, columns, f"{source} {touching}", [*more, *values]))
-    return stored
+    down = f"CAST({dialect(db).contains.format('incident')} AS INTEGER)"
+
+    def select(columns: Sequence[str], source: str, *first: bytes) -> Array:
+        source, values = f"{wanted} CROSS JOIN {source} {touching}", [*first, *monitors, end, start]
+        return select_integers(db, ["wanted.column1", "started_at", *columns], source, values)
+
+    runs = select(["first_due", ended], "observed_runs WHERE monitor")
+    incidents = select([ended, down], "incidents WHERE retracted = 0 AND monitor_id", _DOWN)
+    outages = select([ended, "1"], "sampled_outages WHERE monitor")
+    return Stored(runs, np.concatenate([incidents, outages]))
 
 
 def begin_backfill(db: Connection, now: int) -> tuple[int, str | None]:

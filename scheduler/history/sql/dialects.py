@@ -6,8 +6,10 @@ from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import orjson
 
+from scheduler.history.sql.samples import Array
 from scheduler.state.base import Connection, Values
 from scheduler.state.text import escape_nul
 
@@ -27,6 +29,7 @@ class Sqlite:
     row_id = "rowid"
     blob = "BLOB"
     samples_in_hex = "group_concat(hex(sample), '')"
+    with_commas = "group_concat({})"
     contains = "(instr({}, ?) > 0)"
     _SETTINGS = (
         # A batch's pages, and the journal of each statement in it, stay in memory until the commit.
@@ -89,6 +92,7 @@ class Postgres:
     row_id = "ctid"
     blob = "BYTEA"
     samples_in_hex = "encode(string_agg(sample, ''), 'hex')"
+    with_commas = "string_agg(CAST({} AS TEXT), ',')"
     contains = "(position(? IN {}) > 0)"
 
     def __init__(self) -> None:
@@ -142,6 +146,13 @@ _SQLITE, _POSTGRES = Sqlite(), Postgres()
 
 def dialect(db: Connection) -> Sqlite | Postgres:
     return _SQLITE if isinstance(db, sqlite3.Connection) else _POSTGRES
+
+
+def select_integers(db: Connection, columns: Sequence[str], source: str, parameters: Values) -> Array:
+    """Fetch a table of integers, none of them null, without making a Python object for each."""
+    joined = ", ".join(map(dialect(db).with_commas.format, columns))
+    texts = db.execute(f"SELECT {joined} FROM {source}", parameters).fetchone()
+    return np.array([np.fromstring(text or "", np.int64, sep=",") for text in texts]).T
 
 
 @cache

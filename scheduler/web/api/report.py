@@ -1,12 +1,12 @@
 """The report: availability, coverage and checks over a range, by monitor or by tag."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict, astuple, replace
 
 from common.errors import BadInput
 from common.zones import parse_zone
@@ -72,6 +72,9 @@ class Report(Struct):
     partial: bool
 
 
+_Page = TypeVar("_Page", Report, ReportPage)
+
+
 class Group(NamedTuple):
     """What one line is about: a tag and its monitors, or one monitor."""
 
@@ -108,17 +111,23 @@ class ReportApi:
         lines, following = await (self._by_tag if query.by == "tag" else self._by_monitor)(query, start, end)
         return Report(lines, following, start, end, self.availability.catching_up)
 
+    async def pages(self, query: ReportQuery) -> list[Report]:
+        """Return the report from the query's `after` to its end."""
+        return await _follow(lambda after: self.get_report(replace(query, after=after)), query.after)
+
     def groups(self, query: ReportQuery, start: int, end: int) -> list[Group]:
         """Return the chosen monitors that were active in the range, or their tags, sorted by name."""
         by, tag, members = query.by, query.tag, defaultdict(list)
+        everything = not (tag or query.monitor)
         for key, term in self.availability.monitors(start, end).items():
-            if query.chooses(key, term):
+            if everything or query.chooses(key, term):
                 for name in [key] if by == "monitor" else [tag] if tag else set(term.tags):
                     members[name].append(term)
         return [Group(name, members[name]) for name in sorted(members)]
 
     async def times(self, groups: Sequence[Group], start: int, end: int) -> list[Times]:
-        keys = [term.monitor for group in groups for term in group.members]
+        # In the order of the indexes, so that each part of the read has pages of its own.
+        keys = sorted(term.monitor for group in groups for term in group.members)
         totals = await self.availability.totals(keys, start, end)
         return [Times.sum(totals[term.monitor] for term in group.members) for group in groups]
 
@@ -156,13 +165,16 @@ class ReportApi:
         return lines, page.next
 
     async def _all_checks(self, start: int, end: int) -> dict[str, Stats]:
-        found: dict[str, Stats] = {}
-        after: str | None = ""
-        while after is not None:
-            page = await self.history.report(start, end, after=after)
-            found |= {line.monitor_id: line.stats for line in page.lines}
-            after = page.next
-        return found
+        pages = await _follow(lambda after: self.history.report(start, end, after=after))
+        return {line.monitor_id: line.stats for page in pages for line in page.lines}
+
+
+async def _follow(fetch: Callable[[str], Awaitable[_Page]], after: str = "") -> list[_Page]:
+    """Fetch the page that follows `after`, and each `next` one."""
+    pages = [await fetch(after)]
+    while (following := pages[-1].next) is not None:
+        pages.append(await fetch(following))
+    return pages
 
 
 def _line(times: Times, slo: float | None, **subject: Any) -> Line:

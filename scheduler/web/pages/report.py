@@ -12,7 +12,6 @@ from aiohttp import web
 from msgspec import Struct
 
 from common.clock import SECOND, Clock
-from common.model.results import Json
 from common.zones import parse_zone
 from scheduler.history.report_table import flatten, month_named, month_range, write_csv
 from scheduler.live_config import LiveConfig
@@ -25,7 +24,7 @@ from scheduler.web.pages.rendering import Renderer
 LINES_A_PAGE = 50
 
 
-class MonthQuery(Struct):
+class ReportPageQuery(Struct):
     month: Name = "this"
     timezone: Name = "UTC"
     by: By = "monitor"
@@ -49,7 +48,7 @@ class ReportPages:
 
     async def _page(self, request: web.Request) -> web.Response:
         """It shows no checks, so it never asks the row store."""
-        query = read_query(request, MonthQuery)
+        query = read_query(request, ReportPageQuery)
         zone = parse_zone(query.timezone)
         query.month = month_named(query.month, zone, self.clock())
         start, end = month_range(query.month, zone)
@@ -77,15 +76,10 @@ class ReportPages:
     async def _csv(self, request: web.Request) -> web.Response:
         query, file = read_query(request, ReportQuery), io.StringIO()
         query.month = month_named(query.month, parse_zone(query.timezone), self.clock())
-        lines: list[Json] = []
-        while True:
-            report = await self.api.get_report(query)
-            lines += msgspec.to_builtins(report.lines)
-            if report.next is None:
-                break
-            query.after = report.next
+        pages = await self.api.pages(query)
+        lines = (line for page in pages for line in msgspec.to_builtins(page.lines))
         await asyncio.to_thread(lambda: write_csv(file, flatten(lines, query.by), query.by))
-        name = f"farcheck-{query.month or f'{report.start}-{report.end}'}-by-{query.by}.csv"
+        name = f"farcheck-{query.month or f'{pages[0].start}-{pages[0].end}'}-by-{query.by}.csv"
         return web.Response(
             text=file.getvalue(),
             content_type="text/csv",
