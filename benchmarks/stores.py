@@ -10,6 +10,7 @@ from base64 import b64encode
 from contextlib import closing, contextmanager
 from email.utils import formatdate
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import msgspec
@@ -282,11 +283,17 @@ async def _add_history(db, times, latencies_at):
             await db.write(partial(_add_hour, times=in_hour, latencies=latencies_at(in_hour)))
         while await db.write(partial(writes.seal, before=wall_clock() - HOUR)):
             pass
+    await _sum_months(db)
 
 
 async def _sum_months(db):
     """Days that were copied were never sealed, so their months are summed as after an upgrade."""
-    await db.write(lambda c: c.execute("DELETE FROM months"))
+    for statement in (
+        "DELETE FROM months",
+        "DELETE FROM months_backfill",
+        "INSERT INTO months_backfill VALUES ('')",
+    ):
+        await db.write(methodcaller("execute", statement))
     while await db.write(partial(months.backfill, before=wall_clock() - HOUR)):
         pass
 

@@ -126,6 +126,7 @@ def read(db: Connection, monitors: Sequence[str], start: int, end: int) -> Store
         source, values = f"{wanted} CROSS JOIN {source} {touching}", [*first, *monitors, end, start]
         return select_integers(db, ["wanted.column1", "started_at", *columns], source, values)
 
+    dialect(db).join_by_index(db)
     runs = select(["first_due", ended], "observed_runs WHERE monitor")
     incidents = select([ended, down], "incidents WHERE retracted = 0 AND monitor_id", _DOWN)
     outages = select([ended, "1"], "sampled_outages WHERE monitor")

@@ -48,6 +48,9 @@ class Sqlite:
         for setting in self._SETTINGS if writing else ():
             db.execute(f"PRAGMA {setting}")
 
+    def join_by_index(self, db: Connection) -> None:
+        """SQLite always looks up each row of the left side of a CROSS JOIN in the right side."""
+
     def select(self, db: Connection, columns: str, source: str, parameters: Values) -> Rows:
         """Fetch numbers and texts from `source`, which is what follows FROM."""
         query = f"SELECT json_group_array(json_array({columns})) FROM {source}"
@@ -103,8 +106,11 @@ class Postgres:
 
     def tune(self, db: Connection, *, writing: bool) -> None:
         """Hold this transaction to the indexes, since tables fill and empty faster than they are analysed."""
-        names = ("enable_seqscan", "enable_bitmapscan", "jit")
-        db.execute("SELECT " + ", ".join(f"set_config('{name}', 'off', true)" for name in names))
+        _turn_off(db, "enable_seqscan", "enable_bitmapscan", "jit")
+
+    def join_by_index(self, db: Connection) -> None:
+        """Keep this transaction from reading a whole table to join it to a few hundred keys."""
+        _turn_off(db, "enable_hashjoin", "enable_mergejoin", "jit")
 
     def select(self, db: Connection, columns: str, source: str, parameters: Values) -> Rows:
         return db.execute(f"SELECT {columns} FROM {source}", parameters).fetchall()
@@ -159,6 +165,10 @@ def select_integers(db: Connection, columns: Sequence[str], source: str, paramet
 def _insert(table: str, rows: int, columns: int, on_conflict: str) -> str:
     row = f"({','.join('?' * columns)})"
     return f"INSERT INTO {table} VALUES {','.join([row] * rows)} {on_conflict}"
+
+
+def _turn_off(db: Connection, *settings: str) -> None:
+    db.execute("SELECT " + ", ".join(f"set_config('{name}', 'off', true)" for name in settings))
 
 
 def _json(value: object) -> str:
