@@ -9,6 +9,7 @@ from pathlib import Path
 import orjson
 
 from benchmarks.processes import percentile
+from farcheck.process import freeze_heap
 from tests.support.dashboard import open_site
 
 MONITORS, PER_REQUEST = 10_000, 2_500
@@ -23,26 +24,29 @@ STEPS = {"kind": "steps", "redraw": "1"} | {
 
 def measure(rounds=11):
     with tempfile.TemporaryDirectory() as folder:
-        times = asyncio.run(use(Path(folder), rounds))
+        times, cpu = asyncio.run(use(Path(folder), rounds))
     return {
         "answers, ms": {
-            label: {"p50": percentile(each, 0.5), "max": max(each)} for label, each in times.items()
+            label: {"p50": percentile(each, 0.5), "max": max(each), "CPU p50": percentile(cpu[label], 0.5)}
+            for label, each in times.items()
         }
     }
 
 
 async def use(folder, rounds):
     """No checks run meanwhile."""
-    times = defaultdict(list)
+    times, cpu = defaultdict(list), defaultdict(list)
 
     async def timed(label, request):
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.process_time()
         answer = await request
         times[label].append((time.perf_counter() - began) * 1000)
+        cpu[label].append((time.process_time() - used) * 1000)
         return answer.raise_for_status()
 
     async with open_site(folder, FILE) as site:
         api, csrf = site.api, await site.log_in()
+        freeze_heap()  # As a scheduler does once it has started.
         for start in range(0, MONITORS, PER_REQUEST):
             monitor = {
                 "regions": ["ams", "iad", "syd"],
@@ -70,4 +74,4 @@ async def use(folder, rounds):
             source["yaml"] = source["yaml"].replace("frequency: 1m", "frequency: 5m")
             await timed("edit, after another change", api.put(f"/monitors/m{n}/yaml", json=source))
             await timed("delete", api.delete(f"/monitors/new{n}"))
-    return times
+    return times, cpu
