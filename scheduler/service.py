@@ -23,6 +23,7 @@ from scheduler.fleet.preflight import Preflights
 from scheduler.fleet.regions import RegionHealth
 from scheduler.fleet.routing import Router, Routes
 from scheduler.fleet.status import StatusReader
+from scheduler.fleet.stopping import StopReview
 from scheduler.gate import always_open
 from scheduler.history.availability.service import Availability
 from scheduler.history.base import History
@@ -127,6 +128,7 @@ class Scheduler:
         )
         sources = [part.conditions for part in watched]
         self.health = Health(sources, self.fleet, self.regions, self.alerts, clock, db.dialect)
+        self.stop_review = StopReview(self.alerts, self.health, self.ledger, clock, local)
         self.status = StatusReader(
             self.fleet, self.ledger, self.router, self.health, self.dead_letters, clock
         )
@@ -161,6 +163,7 @@ class Scheduler:
         ):
             with trigger.armed():
                 yield
+            await self.starts.stop(self.stop_review.hid_nothing)
 
     async def save_and_close(self, seconds: float) -> None:
         """Save what is only in memory, trying for `seconds` if the database fails, and log what is lost."""

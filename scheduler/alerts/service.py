@@ -205,6 +205,15 @@ class Alerts:
         self._evaluation.now()
         return list(self._evaluation.tracker.unchecked.values())
 
+    def is_settled(self, longest_due: int | None) -> bool:
+        """Whether every alert has been sent, and no monitor awaits a verdict or a page.
+
+        A monitor whose interval is over `longest_due` need not have been checked yet.
+        """
+        now, monitors = self._evaluation.now(), self._evaluation.tracker.monitors.values()
+        unsent = any(notifier.outbox for notifier in self._dispatcher.configured().values())
+        return not unsent and all(each.is_settled(longest_due, now) for each in monitors)
+
     def can_notify(self) -> bool:
         """False when there are channels, and every one is failing."""
         notifiers = self._dispatcher.configured().values()

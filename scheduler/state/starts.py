@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from common.clock import SECOND, Clock
@@ -16,7 +16,10 @@ SHORT_LIFE = 150 * SECOND
 """A longer one outlasts the wait for a silent region, and the default attempts at a target that hangs."""
 REPORT_AFTER = 180 * SECOND
 """A few restarts by hand are over sooner."""
+MAX_FORGIVEN = 10
+"""More starts in a row are a loop, and nothing is checked in its gaps however well each start goes."""
 WAIT_SECONDS = 5
+STOP_WAIT_SECONDS = 1
 
 PART = "starts"
 MIGRATIONS = ["CREATE TABLE starts (at INTEGER NOT NULL, run_began INTEGER NOT NULL, count INTEGER NOT NULL)"]
@@ -38,12 +41,27 @@ class Starts:
         except (Unavailable, TimeoutError) as error:
             log.warning("cannot record this start: %r", error)
 
+    async def stop(self, hid_nothing: Callable[[int], bool]) -> None:
+        """Record an orderly stop. If nothing was hidden since this start, the run is timed from it.
+
+        It does not end, because an outage may have begun since this scheduler's checks.
+        """
+        is_short = self.clock() - self._at < SHORT_LIFE
+        if is_short and 1 < self._count <= MAX_FORGIVEN and hid_nothing(self._at):
+            try:
+                await asyncio.wait_for(self.db.write(self._forgive), STOP_WAIT_SECONDS)
+            except (Unavailable, TimeoutError) as error:
+                log.warning("cannot record this stop: %r", error)
+
     def conditions(self) -> Iterator[Condition]:
         lasting = self._count > 2 and self._at - self._run_began >= REPORT_AFTER
         if lasting and 0 <= self.clock() - self._at < SHORT_LIFE:
             cause = f"{self._count} starts or takeovers of the scheduler in a row may be hiding an outage"
             remedy = "if that was not meant, find what stops it in its log and its host's"
             yield Condition("restarting", "", self._run_began, cause, remedy)
+
+    def _forgive(self, db: Connection) -> None:
+        db.execute("UPDATE starts SET run_began = at WHERE at = ?", (self._at,))
 
     def _add(self, db: Connection) -> tuple[int, int]:
         last, began, count = db.execute("SELECT at, run_began, count FROM starts").fetchone() or (0, 0, 0)

@@ -287,6 +287,66 @@ async def test_restarts_that_go_on_are_a_fleet_alert_and_a_few_quick_ones_are_no
     assert heard(world) == told + ["restarting recovered"] * len(told)
 
 
+async def stop_and_start(world, lives):
+    """Restart the scheduler in order, and again after each of these numbers of seconds."""
+    for life in lives:
+        await world.scheduler.stop()
+        world.start_scheduler()
+        await asyncio.sleep(life)
+
+
+@pytest.mark.parametrize("lives", [(80, 80, 80, 60), (100, 100, 60), (140, 45, 60), (120, 5, 120, 5, 60)])
+@scenario
+async def test_orderly_restarts_that_hide_nothing_wake_nobody(world, lives):
+    await stop_and_start(world, lives)
+    status = await world.scheduler.service.status.report(5, {})
+    assert (world.people.events, status.conditions, status.paging.answer) == ([], [], "yes")
+
+
+@scenario
+async def test_orderly_restarts_that_never_end_are_a_fleet_alert(world):
+    await stop_and_start(world, [100] * 10)
+    assert heard(world) == []
+    await stop_and_start(world, [100])
+    assert heard(world) == ["restarting trouble"]
+
+
+def checkers_cannot_pull(world):
+    world.queue.unpullable = set(REGIONS)
+
+
+def queue_loses_checks(world):
+    world.queue.swallowed = set(REGIONS)
+
+
+def one_monitor_gets_no_verdict(world):
+    world.internet.obstacles["one"] = lambda _, spec: spec.id == "seldom" and CheckerError("no memory")
+
+
+def pager_fails(world):
+    world.people.broken["pager"] = 503
+    world.internet.take_down("usual", "refuses")
+
+
+@pytest.mark.parametrize(
+    ("harm", "life"),
+    [
+        (checkers_cannot_pull, 15),
+        (checkers_cannot_pull, 40),
+        (queue_loses_checks, 40),
+        (queue_loses_checks, 140),
+        (one_monitor_gets_no_verdict, 140),
+        (pager_fails, 25),
+    ],
+)
+@scenario
+async def test_orderly_restarts_that_hide_trouble_are_a_fleet_alert(world, harm, life):
+    harm(world)
+    await stop_and_start(world, [life] * (300 // life + 1))
+    assert "restarting trouble" in heard(world)
+    assert seconds_to(world, "restarting") < 300
+
+
 @scenario
 async def test_verdicts_that_a_redeployment_loses_are_no_backlog(world):
     await world.scheduler.kill()

@@ -38,6 +38,26 @@ class Tracked(Struct):
     """When it is next advanced without a verdict."""
     rechecking: bool = False
 
+    def is_settled(self, longest_due: int | None, now: int) -> bool:
+        """Whether a restart now would put off no page of this monitor. See `Alerts.is_settled`."""
+        monitor, window, record = self.reports.monitor, self.reports.votes, self.state.record
+        if record.refusal or not self.reports.is_open(now):
+            return True
+        newest = window.rounds[-1] if window.rounds else None
+        if newest and (newest.errors or newest.slow):
+            may_get_worse = not record.incident if newest.level is None else newest.level > self.state.level
+            if may_get_worse:
+                return False
+        if incident := record.incident:
+            is_told = record.told and record.told.incident_id == incident.id and not record.page_owed
+            if not (is_told or record.silenced or record.held_by):
+                return False
+            if incident.status == "down":
+                return True
+        if monitor.is_job or window.last_conclusive():
+            return True
+        return not window.missed_at and longest_due is not None and monitor.spec.interval > longest_due
+
 
 class Tracker:
     def __init__(

@@ -127,6 +127,19 @@ async def test_the_fleet_hears_of_a_run_that_a_restart_may_have_hidden(site):
         ]
 
 
+@virtual
+async def test_a_stop_is_not_forgiven_while_a_job_is_unheard(site):
+    async with site(job(every=3600, grace=100)) as s:
+        await s.call()
+        await sleep(3650)
+        await s.restart(after=2)
+        started = s.clock()
+        await sleep(60)
+        assert not s.scheduler.stop_review.hid_nothing(started)
+        await s.call()
+        assert s.scheduler.stop_review.hid_nothing(started)
+
+
 @pytest.mark.parametrize("away", ["db", "rows"])
 @virtual
 async def test_rows_that_are_dropped_are_a_condition(site, monkeypatch, away):
