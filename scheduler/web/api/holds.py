@@ -16,7 +16,7 @@ from scheduler.holds.times import read_duration, read_time
 from scheduler.live_config import LiveConfig
 from scheduler.state.holds import Hold, HoldKind
 from scheduler.web.api.endpoint import ApiEndpoint, Input, Milliseconds, found
-from scheduler.web.api.paging import PageNumber, page_of
+from scheduler.web.api.paging import PagedObject, PageNumber, page_of
 from scheduler.web.auth.roles import Caller
 
 HoldState = Literal["active", "planned", "over", "cancelled"]
@@ -61,13 +61,10 @@ class HoldQuery(Struct):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
 
-class HoldPage(Struct):
+class HoldPage(PagedObject):
     """`counts` covers every state; `total` and `pages` only those listed."""
 
     counts: dict[HoldState, int]
-    total: int
-    page: int
-    pages: int
     holds: list[HoldView]
 
 
@@ -127,7 +124,7 @@ class HoldsApi:
             chosen += sorted((h for h, over in zip(holds, is_over, strict=True) if over), key=_latest)
         page = page_of(chosen, query.page, query.limit)
         return HoldPage(
-            dict(Counter(states)), page.total, page.page, page.pages, [*map(self.view, page.items)]
+            page.total, page.page, page.pages, dict(Counter(states)), [*map(self.view, page.items)]
         )
 
     def view(self, hold: Hold) -> HoldView:

@@ -25,7 +25,7 @@ from scheduler.holds.service import Holds
 from scheduler.live_config import LiveConfig
 from scheduler.state.holds import Hold
 from scheduler.web.api.endpoint import ApiEndpoint, found
-from scheduler.web.api.paging import PageNumber, page_of
+from scheduler.web.api.paging import PagedObject, PageNumber, page_of
 from scheduler.web.status_cache import IndexEntry, State, StatusCache, state_of
 
 Span = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
@@ -89,13 +89,10 @@ class MonitorQuery(Struct):
     limit: Annotated[int, Meta(ge=1, le=500)] = 50
 
 
-class MonitorPage(Struct):
+class MonitorPage(PagedObject):
     """`counts` covers the search and the tag; `total` and `pages` the state too."""
 
     counts: dict[State, int]
-    total: int
-    page: int
-    pages: int
     monitors: list[MonitorView]
 
 
@@ -121,10 +118,7 @@ class TagCount(Struct):
     monitors: int
 
 
-class TagPage(Struct):
-    total: int
-    page: int
-    pages: int
+class TagPage(PagedObject):
     tags: list[TagCount]
 
 
@@ -170,7 +164,7 @@ class MonitorsApi:
             if len(views) % 25 == 0:
                 await asyncio.sleep(0)
         counts = {state: len(entries) for state, entries in groups.items()}
-        return MonitorPage(counts, page.total, page.page, page.pages, views)
+        return MonitorPage(page.total, page.page, page.pages, counts, views)
 
     async def list_tags(self, query: TagQuery) -> TagPage:
         """Tags by name, and how many monitors have each. A page past the end gives the last one."""

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Annotated, Generic, NamedTuple, TypeVar
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 T = TypeVar("T")
 
@@ -13,6 +13,14 @@ PAGE_HEADERS = {"X-Total-Count": "total", "X-Page": "page", "X-Pages": "pages"}
 
 class Page(NamedTuple, Generic[T]):
     items: Sequence[T]
+    total: int
+    page: int
+    pages: int
+
+
+class PagedObject(Struct):
+    """The base of a page that the API sends as an object: its place in the whole list."""
+
     total: int
     page: int
     pages: int
