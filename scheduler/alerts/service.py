@@ -248,10 +248,8 @@ class Alerts:
         marked = [replace(each, retracted=True) if self.is_excused(each) else each for each in page.incidents]
         return page._replace(incidents=marked)
 
-    async def incidents(
-        self, *, monitor_id: str | None = None, open_only: bool = False, limit: int = 100
-    ) -> list[Incident]:
-        return (await self.incident_page(IncidentFilter(monitor_id, open_only), limit)).incidents
+    async def incidents(self, *, monitor_id: str | None = None, limit: int = 100) -> list[Incident]:
+        return (await self.incident_page(IncidentFilter(monitor_id), limit)).incidents
 
     def is_excused(self, incident: Incident) -> bool:
         """Whether it lies wholly inside maintenance, and so counts as retracted while the window stands."""

@@ -17,6 +17,7 @@ from scheduler.config.model import Config, Monitor
 from scheduler.config.schema.load import load
 from scheduler.config.sources.sets import content_of
 from scheduler.state.sets import SetRepository
+from scheduler.state.timeline import IncidentFilter
 from tests.support.dashboard import open_site, read_monitors
 from tests.support.postgres import database_url  # noqa: F401
 from tests.support.waiting import eventually
@@ -381,7 +382,8 @@ async def test_without_a_copy_a_set_wins_a_clash_at_the_start(start):
 
 
 async def open_incidents(sets):
-    return [each.id for each in await sets.site.scheduler.alerts.incidents(open_only=True)]
+    still_open = await sets.site.scheduler.alerts.incident_page(IncidentFilter(open_only=True), 100)
+    return [each.id for each in still_open.incidents]
 
 
 async def with_an_incident(start):

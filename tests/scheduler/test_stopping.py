@@ -9,6 +9,7 @@ from common.model.results import Verdict
 from common.tasks import running
 from scheduler.service import open_scheduler
 from scheduler.settings import SchedulerSettings
+from scheduler.state.timeline import IncidentFilter
 from tests.support.postgres import PostgresServer
 from tests.support.virtual_scheduler import Queue, config_of, monitor
 from tests.support.waiting import eventually
@@ -45,7 +46,8 @@ async def test_it_waits_for_postgres_and_the_next_one_has_its_incident(postgres,
         incident = await fail_without(postgres, scheduler)
     assert "without saving" not in caplog.text
     async with opened(tmp_path, url) as successor:
-        assert [found.id for found in await successor.alerts.incidents(open_only=True)] == [incident]
+        still_open = await successor.alerts.incident_page(IncidentFilter(open_only=True), 100)
+        assert [found.id for found in still_open.incidents] == [incident]
 
 
 async def test_it_gives_up_and_says_what_is_lost(postgres, tmp_path, caplog):

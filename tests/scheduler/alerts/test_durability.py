@@ -106,7 +106,9 @@ async def test_incidents_are_filtered_paged_and_pruned(fleet):
     async def listed(**filters):
         return "".join(incident.monitor_id for incident in await fleet.alerts.incidents(**filters))
 
-    assert (await listed(), await listed(limit=1), await listed(open_only=True)) == ("aab", "a", "b")
+    assert (await listed(), await listed(limit=1)) == ("aab", "a")
+    still_open = await fleet.alerts.incident_page(IncidentFilter(open_only=True), 100)
+    assert [incident.monitor_id for incident in still_open.incidents] == ["b"]
     assert (await listed(monitor_id="a"), await listed(monitor_id="other")) == ("aa", "")
     earlier = await fleet.alerts.incident_page(IncidentFilter(end=fleet.cron - MINUTE), 100)
     assert [incident.monitor_id for incident in earlier.incidents] == ["a", "b"]

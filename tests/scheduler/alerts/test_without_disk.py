@@ -10,6 +10,7 @@ import pytest
 
 from common.clock import MINUTE
 from scheduler.config.channels import PagerDuty
+from scheduler.state.timeline import IncidentFilter
 from tests.support.alerting import HOOK, monitor, silent, verdicts
 
 
@@ -34,7 +35,7 @@ async def test_everything_goes_out_from_memory_and_is_recorded_later_without_rep
     assert "readonly" in fleet.alerts.disk_problem()
     incidents = await fleet.alerts.incidents()
     assert [incident.ending for incident in incidents] == [None, "recovered"]
-    assert await fleet.alerts.incidents(open_only=True) == incidents[:1]
+    assert (await fleet.alerts.incident_page(IncidentFilter(open_only=True), 100)).incidents == incidents[:1]
     await set_writable(fleet, True)
     await fleet.wait(MINUTE // 2)
     assert fleet.alerts.disk_problem() == ""
@@ -145,7 +146,8 @@ async def test_a_start_survives_a_value_that_cannot_be_decoded(fleet, column):
     await fleet.rounds("...", key="a")
     await fleet.rounds("xxx", key="b")
     assert {"a down", "b down"} <= set(fleet.heard())
-    assert [incident.monitor_id for incident in await fleet.alerts.incidents(open_only=True)] == ["b"]
+    still_open = await fleet.alerts.incident_page(IncidentFilter(open_only=True), 100)
+    assert [incident.monitor_id for incident in still_open.incidents] == ["b"]
 
 
 async def test_an_outbox_from_the_first_release_is_delivered(fleet):
@@ -209,4 +211,4 @@ async def test_alerts_from_before_and_after_a_start_that_cannot_read_are_all_res
     last_action = {each["dedup_key"]: each["event_action"] for each in sent}
     assert len(last_action) >= 4
     assert set(last_action.values()) == {"resolve"}
-    assert await fleet.alerts.incidents(open_only=True) == []
+    assert (await fleet.alerts.incident_page(IncidentFilter(open_only=True), 100)).incidents == []

@@ -5,6 +5,7 @@ import pytest
 from common.clock import HOUR, MINUTE, SECOND
 from scheduler.config.calendars import Calendar, OneOff, Schedule
 from scheduler.config.channels import Webhook
+from scheduler.state.timeline import IncidentFilter
 from tests.support.alerting import HOOK, START, monitor, verdicts
 
 
@@ -211,7 +212,7 @@ async def test_a_suspected_region_does_not_silence_an_outage_seen_everywhere(fle
     await fleet.start(*(monitor(key, rule={"quorum": 3}) for key in KEYS))
     await crowd(fleet, dict.fromkeys(KEYS, "x.."))
     await crowd(fleet, dict.fromkeys(KEYS, "xxx"))
-    assert len(await fleet.alerts.incidents(open_only=True)) == len(KEYS)
+    assert len((await fleet.alerts.incident_page(IncidentFilter(open_only=True), 100)).incidents) == len(KEYS)
 
 
 async def test_a_region_with_few_monitors_is_never_suspected(fleet):

@@ -12,6 +12,7 @@ from scheduler.alerts.service import Alerts
 from scheduler.config.channels import PagerDuty, Slack, Webhook
 from scheduler.config.model import Config
 from scheduler.state.sqlite import SqliteDatabase
+from scheduler.state.timeline import IncidentFilter
 from tests.support.alerting import HOOK, monitor, verdicts
 from tests.support.waiting import eventually, reserved_port
 
@@ -227,7 +228,8 @@ async def test_five_thousand_failures_over_a_minute_send_a_chat_a_few_messages(f
     assert times[0] - fleet.cron < SECOND <= min(b - a for a, b in pairwise(times))
     titles = [json.loads(call.request.content)["text"] for call in chat.calls]
     assert sum(int(title.removesuffix(" down").replace(",", "")) for title in titles) == 5000
-    assert {i.monitor_id for i in await fleet.alerts.incidents(open_only=True, limit=10_000)} == set(keys)
+    still_open = await fleet.alerts.incident_page(IncidentFilter(open_only=True), 10_000)
+    assert {i.monitor_id for i in still_open.incidents} == set(keys)
 
 
 def paged(route):
