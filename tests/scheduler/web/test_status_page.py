@@ -32,9 +32,7 @@ PUBLIC = ["/status", "/status/history", "/status/feed.atom", "/api/status?days=t
 
 
 @pytest.fixture
-async def site(tmp_path, monkeypatch):
-    # A page leaves out what it could not read in time, and a busy machine can stall for that long.
-    monkeypatch.setattr("scheduler.alerts.incident_reader.READ_SECONDS", 30)
+async def site(tmp_path):
     async with open_site(tmp_path, MONITORS) as site:
         await site.report(**ALL_UP)
         yield site

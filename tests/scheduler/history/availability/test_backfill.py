@@ -41,8 +41,6 @@ async def test_samples_give_the_past_under_each_monitors_rule_once(rig, store, m
 
 async def test_tinybirds_rows_give_the_same_in_few_queries(tinybird, remote, append, tmp_path, monkeypatch):
     monkeypatch.setattr("scheduler.history.tinybird_rounds.ROWS_A_QUERY", 100)
-    # A start that stops waiting abandons its queries, and they would be counted again.
-    monkeypatch.setattr("scheduler.history.availability.service.START_SECONDS", 60)
     for _ in ("sent", "repeated"):
         await append(ROWS)
     with opened_database(None, tmp_path) as db:
