@@ -16,7 +16,7 @@ build/example-%.yaml: examples/farcheck.yaml
 	sed 's/8080/$*/g' $< > $@
 
 test: lint
-	$(BIN)/pytest --numprocesses 5 --dist worksteal
+	$(BIN)/pytest --numprocesses 6 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev-ready
 	$(BIN)/ruff format --check .
