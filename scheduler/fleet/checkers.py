@@ -1,6 +1,8 @@
 """The checkers of each region, as their heartbeats describe them."""
 
+import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 import msgspec
 
@@ -11,6 +13,8 @@ from common.transports import TRANSPORTS
 
 GONE_AFTER = 20 * SECOND
 """A checker that has sent no heartbeat for this long no longer counts as live."""
+HEARD_WITHIN = 10 * SECOND
+"""How long after its start a scheduler has had a heartbeat from each running checker."""
 FORGET_AFTER = 10 * MINUTE
 MAX_CHECKERS = 5000
 
@@ -42,11 +46,22 @@ class Fleet:
         """When each region last reported a row that it had no room for."""
         self._clock = clock
         self._checkers: dict[str, dict[str, CheckerStatus]] = {}
+        self._started = clock()
+        self._heard = asyncio.Event()
 
     @property
     def regions(self) -> list[str]:
         """Those that the monitor file names, and any other in which a checker is live."""
         return sorted({*self.expected, *filter(self.live, self._checkers)})
+
+    async def wait_until_known(self, regions: set[str]) -> None:
+        """With no monitors, only heartbeats name regions. Just after a start, wait for these, or for any."""
+        left = min(self._started + HEARD_WITHIN - self._clock(), HEARD_WITHIN)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(left / SECOND):
+                while not (self.expected or ((known := self.regions) and regions.issubset(known))):
+                    self._heard.clear()
+                    await self._heard.wait()
 
     def refuse_unknown(self, regions: Iterable[str]) -> None:
         known = self.regions
@@ -78,6 +93,7 @@ class Fleet:
         if beat.leaving:
             del checkers[beat.checker_id]
         self._checkers[beat.region] = checkers
+        self._heard.set()
 
     def checkers(self, region: str) -> list[CheckerStatus]:
         now = self._clock()

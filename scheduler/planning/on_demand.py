@@ -71,9 +71,10 @@ class OnDemandChecks:
     async def create(self, spec: Spec, regions: Sequence[str], at: int | None = None) -> OnDemandCheck:
         """`regions` may hold `all`. Raises BadInput or TooManyChecks."""
         now = self._clock()
-        chosen = self._resolve(regions)
         if at is not None and not now - SECOND <= at <= now + MAX_AHEAD:
             raise BadInput("a check can be booked for any time from now to ten years ahead")
+        chosen = await self._resolve(regions)
+        due = at or self._clock()
         if len(line := packs.encode_spec(spec)) > packs.MAX_SPEC_BYTES:
             raise BadInput(f"a check may take at most {packs.MAX_SPEC_BYTES} bytes")
         if not self._limit.allow():
@@ -81,7 +82,7 @@ class OnDemandChecks:
         id_ = secrets.token_hex(8)
         yaml = monitor_yaml(spec, chosen, id_)
         check = StoredCheck(
-            id_, at or now, shown_target(spec), yaml, chosen, time_limit(spec), sent=False, results={}
+            id_, due, shown_target(spec), yaml, chosen, time_limit(spec), sent=False, results={}
         )
         await self._sender.add(check, line, booked=at is not None)
         return self._describe(check)
@@ -129,8 +130,10 @@ class OnDemandChecks:
     async def prune(self, now: int) -> None:
         await self._repository.delete_sent_before(now - RETENTION)
 
-    def _resolve(self, regions: Sequence[str]) -> list[str]:
-        self._fleet.refuse_unknown(set(regions) - {"all"})
+    async def _resolve(self, regions: Sequence[str]) -> list[str]:
+        named = set(regions) - {"all"}
+        await self._fleet.wait_until_known(named)
+        self._fleet.refuse_unknown(named)
         if not (chosen := self._fleet.regions if "all" in regions else sorted(set(regions))):
             raise BadInput("choose at least one region")
         return chosen

@@ -1,14 +1,16 @@
-"""`up` is stopped in order and started again, four times in four minutes."""
+"""`up` is stopped in order and started again, and is asked for a check as it starts."""
 
 import socket
 
+import httpx
 import pytest
 
 from common.clock import SECOND, wall_clock
 from common.settings import ProbeSettings
 from farcheck.local import local_fleet
+from scheduler.config.model import Config
 from scheduler.settings import SchedulerSettings
-from tests.support.dashboard import CRON_SECRET, read_monitors
+from tests.support.dashboard import CRON_SECRET, TOKEN, read_monitors
 from tests.support.targets import HttpTarget, response
 from tests.support.waiting import eventually
 
@@ -48,3 +50,19 @@ async def test_restarts_that_keep_cutting_off_a_check_are_a_condition(restart, m
     monkeypatch.setattr("farcheck.local.SHUTDOWN_TIMEOUT", 0)
     with socket.create_server(("127.0.0.1", 0)) as hanging:
         assert "restarting" in await restart(f"http://127.0.0.1:{hanging.getsockname()[1]}/", "unknown")
+
+
+@pytest.mark.parametrize("region", ["local", "all"])
+async def test_with_no_monitors_a_check_at_the_start_waits_for_the_first_heartbeat(
+    tmp_path, monkeypatch, region
+):
+    monkeypatch.setattr("scheduler.fleet.checkers.HEARD_WITHIN", 600 * SECOND)
+    settings = SchedulerSettings(tmp_path, cron_secret=CRON_SECRET, dashboard_token=TOKEN)
+    with HttpTarget() as shop:
+        async with (
+            httpx.AsyncClient(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60) as client,
+            local_fleet(settings, Config({}), ProbeSettings(True)) as (_, url),
+        ):
+            answer = await client.post(f"{url}/api/checks", json={"target": shop.url(), "regions": [region]})
+            assert answer.status_code == 200, answer.text
+            assert [result["region"] for result in answer.json()["results"]] == ["local"]
