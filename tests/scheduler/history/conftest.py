@@ -9,7 +9,6 @@ from common.settings import TinybirdSettings
 from scheduler.history.sql.store import open_store
 from scheduler.history.tinybird import TinybirdHistory
 from scheduler.settings import SchedulerSettings
-from tests.support.patience import patient  # noqa: F401
 from tests.support.postgres import database_url  # noqa: F401
 from tests.support.stored_rows import NOW, ndjson
 from tests.support.tinybird import Tinybird

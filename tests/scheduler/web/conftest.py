@@ -4,7 +4,6 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.dashboard import MONITORS, open_site
-from tests.support.patience import patient  # noqa: F401
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),

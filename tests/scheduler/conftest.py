@@ -1,4 +1,6 @@
-"""Import `patient` into a conftest, and its tests outlast a machine that stalls for seconds."""
+"""Lets the scheduler's tests outlast a machine that stalls for seconds."""
+
+import inspect
 
 import pytest
 
@@ -21,6 +23,8 @@ LIMITS = [
 
 
 @pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    for limit in LIMITS:
-        monkeypatch.setattr(limit, SECONDS)
+def patient(request, monkeypatch):
+    """A `virtual` test is a plain function, and keeps the real limits."""
+    if inspect.iscoroutinefunction(request.function):
+        for limit in LIMITS:
+            monkeypatch.setattr(limit, SECONDS)
