@@ -4,6 +4,7 @@ It outlasts every change of role, so no connection is dropped by one.
 """
 
 import asyncio
+import html
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -34,6 +35,19 @@ RETRY_SECONDS = 0.1
 LAST_WORDS_SECONDS = 0.3
 """How long a response that is already on its way from a former leader is waited for."""
 _UNCERTAIN = "the leader changed during this request, which may or may not have been carried out"
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>No answer · farcheck</title>
+<main>
+<h1>No answer</h1>
+<p>farcheck could not answer: {why}.</p>
+<p>Reload this page to try again. If it was a form, let the browser send it again.</p>
+</main>
+</html>
+"""
+"""It stands alone, since the templates and the styles are served by a leader."""
 
 
 class _Leading(NamedTuple):
@@ -130,11 +144,11 @@ class Front:
                 if request.writer.output_size or not request.transport:
                     return _hang_up(request)
                 if not repeatable or (here and request.body_exists):
-                    return error_response(503, _UNCERTAIN)
+                    return _unavailable(request, _UNCERTAIN)
             except (web.RequestPayloadError, UnicodeError):
                 return error_response(400, "the request's headers or body cannot be decoded")
             await asyncio.sleep(RETRY_SECONDS)
-        return error_response(503, self.peers.problem() or "the leader is changing; try again")
+        return _unavailable(request, self.peers.problem() or "the leader is changing; try again")
 
     async def _answer(self, request: web.Request, leading: _Leading) -> web.StreamResponse:
         if hdrs.EXPECT in request.headers:  # It has been answered already.
@@ -175,6 +189,13 @@ def _at_own_address(leader: Leader, request: web.Request) -> Leader:
     """A request whose body was read while this scheduler stood by can only be made anew."""
     host, port, *_ = request.get_extra_info("sockname") or ("", 0)
     return leader._replace(url=host and local_url(host, port))
+
+
+def _unavailable(request: web.Request, why: str) -> web.Response:
+    """A 503: a page for a browser, and JSON for a program."""
+    if request.path.startswith("/api/") or "text/html" not in request.headers.get(hdrs.ACCEPT, ""):
+        return error_response(503, why)
+    return web.Response(status=503, text=_PAGE.format(why=html.escape(why)), content_type="text/html")
 
 
 def _hang_up(request: web.Request) -> web.Response:

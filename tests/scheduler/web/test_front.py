@@ -167,6 +167,19 @@ async def test_a_request_caught_on_a_lost_leader_is_made_again_only_if_that_is_s
         assert (await client.get(leader.url)).json()["by"] == "b"
 
 
+async def test_a_form_caught_on_a_lost_leader_gets_a_page_and_the_api_gets_json(tmp_path):
+    async with pair(tmp_path) as (leader, _, client):
+        leader.hangs = True
+        browser = {"Accept": "text/html,*/*;q=0.8"}
+        answers = asyncio.gather(*(client.post(path, headers=browser) for path in ("/check", "/api/checks")))
+        await eventually(lambda: len(leader.bodies) == 2)
+        leader.link.cut = True
+        form, call = await answers
+        assert (form.status_code, form.headers["content-type"]) == (503, "text/html; charset=utf-8")
+        assert "may or may not" in form.text and "Reload this page" in form.text
+        assert "may or may not" in call.json()["error"]
+
+
 async def test_requests_wait_through_a_hand_over_on_their_connections(tmp_path):
     async with pair(tmp_path) as (leader, standby, client):
         standby.link.cut = True
