@@ -393,7 +393,7 @@ async def test_parked_rows_leave_most_of_a_small_disk_free(tmp_path, monkeypatch
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
     with closing(SqliteDatabase(tmp_path / "state.db")) as db:
-        store = parked_rows.ParkedRows(db, None, None)
+        store = parked_rows.ParkedRows(db, None, clock)
         with pytest.raises(Unavailable, match="no room for more"):
             for _ in range(100):
                 data = parked.message(compress([random.randbytes(200_000).hex().encode()]))
