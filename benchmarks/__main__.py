@@ -1,4 +1,4 @@
-"""Every benchmark in one run, or those named. It needs Linux, two quiet cores and about 75 minutes."""
+"""Every benchmark in one run, or those named. It needs Linux, two quiet cores and about an hour."""
 
 import argparse
 import json
