@@ -104,6 +104,7 @@ class Client:
             self._authorization = f"Basic {options.cron_secret}"
         else:
             raise BadInput("start `farcheck up`, or set SCHEDULER_URL and DASHBOARD_TOKEN")
+        self._token_folder = options.data_folder() if token and not options.dashboard_token else None
         self._http = httpx.Client(trust_env=not is_up)  # no proxy can reach `up`, or should see its token
 
     def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
@@ -210,6 +211,8 @@ class Client:
             message = msgspec.json.decode(response.read())["error"]
         if response.status_code == 401:
             message = f"the scheduler at {self.url} refused the request: {message}"
+            if self._token_folder:
+                message += f". The token came from {self._token_folder}: set DATA_DIR as it is for `up`"
         is_ours = response.is_client_error and response.status_code not in (408, 429)
         return BadInput(message) if is_ours else Unavailable(message)
 

@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 
 from common.clock import HOUR
-from common.errors import Unavailable
+from common.errors import BadInput, Unavailable
 from common.web import serving
-from farcheck.client import Client
+from farcheck.client import Client, Login
 from farcheck.options import Remote
 from tests.support.dashboard import CRON_SECRET, MONITORS, TOKEN, open_site
 from tests.support.programs import farcheck
@@ -149,3 +149,14 @@ async def test_status_fails_if_two_schedulers_lead_but_not_for_two_addresses_of_
         two = await status(site.url, other.url)
     assert two.returncode == 1
     assert f"more than one scheduler leads: {site.url}, {other.url}" in two.stdout
+
+
+@pytest.mark.parametrize("given", ["", "a-wrong-token"])
+async def test_a_refusal_names_the_data_folder_if_the_token_came_from_it(site, tmp_path, given):
+    folder = tmp_path / "old"
+    folder.mkdir()
+    Login(site.url, "the-token-of-another-up").save(folder)
+    client = Client(Remote(scheduler_url=(), dashboard_token=given, data_dir=folder))
+    with pytest.raises(BadInput, match="refused the request") as refusal:
+        await asyncio.to_thread(client.call, "GET", "/fleet")
+    assert (f"came from {folder}: set DATA_DIR" in str(refusal.value)) == (not given)
