@@ -24,7 +24,7 @@ class PreflightOptions(File, RegionOptions, Window):
 
 @command("status", "status:status")
 class StatusOptions(Remote):
-    """Say whether you would be paged, and account for checks. Exits with 1 if the fleet has a problem."""
+    """Say whether you would be paged, and account for checks. Exits with 1 if farcheck is unhealthy."""
 
     minutes = option("--minutes", IntRange(1, 1440), "How far back.").default("10")
     by_minute = flag("--by-minute", "A line for each region and minute.")
