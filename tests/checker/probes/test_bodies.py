@@ -88,10 +88,12 @@ def test_an_endless_body_stops_at_the_limit(check, serve):
 
 def test_a_trickling_body_stops_at_the_timeout(check, serve):
     def trickle(_request):
+        # No pause is as long as the timeout, and nothing arrives close to it.
         yield CHUNKED
-        while True:
+        for pause in (0.5, 0.5, 1.9):
             yield b"1\r\nx\r\n"
-            time.sleep(0.1)
+            time.sleep(pause)
+        yield b"0\r\n\r\n"
 
     row = check(serve(trickle).url(), NO_ERROR, timeout=2000)
     assert (row.status_code, row.message) == (200, "timed out after 2s while reading the body")

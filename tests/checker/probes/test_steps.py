@@ -209,12 +209,18 @@ def test_costly_captures_go_to_a_worker_and_have_its_limit(check, serve, monkeyp
     assert "could not capture x, because finding it went over the limit on CPU time" in row.message
 
 
-def test_the_timeout_and_degraded_after_are_for_all_steps_together(check, serve):
-    slow = step(serve(lambda _: time.sleep(0.1) or response()).url())
+def test_degraded_after_is_for_all_steps_together(check, serve):
+    # With no body behind the headers, their arrival is certain however late the checker reads them.
+    slow = step(serve(lambda _: time.sleep(0.1) or response(body=b"")).url())
     assert check(steps(slow, slow), degraded_after=199).request_status == "degraded"
-    row = check(steps(*[slow] * 5), timeout=350)
-    assert "timed out after 350ms" in row.message
-    assert steps_of(row)[0].status == "success" and steps_of(row)[-1].status == "skipped"
+
+
+def test_the_timeout_is_for_all_steps_together(check, serve):
+    first = step(serve(lambda _: time.sleep(1) or response()).url())
+    second = step(serve(lambda _: time.sleep(1.9) or response()).url())
+    row = check(steps(first, second, first), timeout=2000)
+    assert "timed out after 2s" in row.message
+    assert [each.status for each in steps_of(row)] == ["success", "error", "skipped"]
 
 
 def test_a_warning_names_its_step_and_stops_nothing(check, shop):
