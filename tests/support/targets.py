@@ -3,6 +3,7 @@
 import socket
 import socketserver
 import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPMessage, parse_headers
@@ -47,6 +48,14 @@ def response(status=200, body=b"ok", headers=()):
     pairs = [*(headers.items() if isinstance(headers, dict) else headers), ("Content-Length", len(body))]
     lines = "".join(f"{name}: {value}\r\n" for name, value in pairs)
     return f"HTTP/1.1 {status} X\r\n{lines}\r\n".encode() + body
+
+
+def after(seconds, answer):
+    def slow(_request):
+        time.sleep(seconds)
+        return answer
+
+    return slow
 
 
 class HttpTarget(TcpTarget):

@@ -16,20 +16,12 @@ import pytest
 from checker.measurement import CheckerError
 from checker.net import kernel, stopwatch
 from common.model.spec import DnsRequest, HttpRequest, TcpRequest
-from tests.support.targets import TcpTarget, black_hole, response
+from tests.support.targets import TcpTarget, after, black_hole, response
 
 pytestmark = pytest.mark.skipif(not kernel.STAMPS, reason="only Linux stamps packets")
 PHASES = ("dns_us", "connect_us", "tls_us", "ttfb_us", "transfer_us")
 STALL = 1.5
 TIMEOUT = 1200
-
-
-def after(seconds, answer):
-    def slow(_request):
-        time.sleep(seconds)
-        return answer
-
-    return slow
 
 
 @pytest.fixture

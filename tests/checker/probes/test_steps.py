@@ -1,5 +1,4 @@
 import json
-import time
 from urllib.parse import quote
 
 import msgspec
@@ -12,7 +11,7 @@ from common.model.results import warnings_of
 from common.model.spec.kinds.steps import StepsRequest
 from common.model.step_results import steps_of
 from tests.support.auth_servers import CLIENT_ID, CLIENT_SECRET, OAuthServer
-from tests.support.targets import response
+from tests.support.targets import after, response
 
 TOKEN = "tok/en+with&marks=1234567890"
 AS_TOKEN = {"token": {"jsonBody": "$.token"}}
@@ -211,13 +210,13 @@ def test_costly_captures_go_to_a_worker_and_have_its_limit(check, serve, monkeyp
 
 def test_degraded_after_is_for_all_steps_together(check, serve):
     # With no body behind the headers, their arrival is certain however late the checker reads them.
-    slow = step(serve(lambda _: time.sleep(0.1) or response(body=b"")).url())
+    slow = step(serve(after(0.1, response(body=b""))).url())
     assert check(steps(slow, slow), degraded_after=199).request_status == "degraded"
 
 
 def test_the_timeout_is_for_all_steps_together(check, serve):
-    first = step(serve(lambda _: time.sleep(1) or response()).url())
-    second = step(serve(lambda _: time.sleep(1.9) or response()).url())
+    first = step(serve(after(1, response())).url())
+    second = step(serve(after(1.9, response())).url())
     row = check(steps(first, second, first), timeout=2000)
     assert "timed out after 2s" in row.message
     assert [each.status for each in steps_of(row)] == ["success", "error", "skipped"]
